@@ -1,0 +1,35 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+POSTGRESQL_VERSIONS ?= 14 15 16 17 18
+
+# Tests against real servers mostly wait, so more run at once than there are cores.
+GO_TEST = go test -race -count=1 -parallel=4 -timeout=12m $(TESTFLAGS)
+
+.PHONY: build test test-servers test-all lint demo clean
+
+build: ## Build the static binary bin/walproxy
+	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/walproxy ./cmd/walproxy
+
+test: ## Run every test; PGBIN chooses the PostgreSQL installation
+	@scripts/tool postgresql >/dev/null
+	$(GO_TEST) ./...
+
+test-servers: ## Run only the end-to-end tests
+	@scripts/tool postgresql >/dev/null
+	$(GO_TEST) ./test/...
+
+test-all: ## Run every test on each supported version of PostgreSQL
+	@set -e; for version in $(POSTGRESQL_VERSIONS); do \
+		echo "PostgreSQL $$version"; \
+		bin=$$(scripts/tool postgresql-$$version); \
+		PGBIN=$$bin $(MAKE) --no-print-directory test; \
+	done
+
+lint: ## Lint all code, tests included
+	bin=$$(scripts/tool golangci-lint) && "$$bin/golangci-lint" run ./...
+
+demo: ## Run a primary, the tap, the proxy and three standbys; KEEP=1 leaves them running
+	@scripts/tool postgresql >/dev/null
+	@go run ./internal/demo $(if $(filter-out 0,$(KEEP)),-keep)
+
+clean:
+	rm -rf bin
