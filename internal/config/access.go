@@ -1,0 +1,127 @@
+package config
+
+import (
+	"net/netip"
+	"reflect"
+	"regexp"
+	"strings"
+	"time"
+)
+
+// Access says who may connect, and how.
+type Access struct {
+	Users  []User `yaml:"users" required:"true"`
+	TLS    TLS    `yaml:"tls"`
+	Limits Limits `yaml:"limits"`
+}
+
+func (a *Access) validate(s section) error {
+	seen := make(map[string]bool, len(a.Users))
+	for i, user := range a.Users {
+		switch at := s.item("users", i); {
+		case seen[user.Name]:
+			return at.errorf("user %q is listed twice", user.Name)
+		case user.RequireTLS && a.TLS.CertFile == "":
+			return at.errorf("require_tls needs tls.cert_file and tls.key_file")
+		case user.RequireCert && a.TLS.ClientCAFile == "":
+			return at.errorf("require_cert needs tls.client_ca_file")
+		}
+		seen[user.Name] = true
+	}
+	return nil
+}
+
+// User is a login.
+type User struct {
+	Name string `yaml:"name" required:"true"`
+	// Password is plain text or a SCRAM verifier. Loading fills it from PasswordFile.
+	Password     Secret `yaml:"password"`
+	PasswordFile string `yaml:"password_file" format:"path"`
+	Admin        bool   `yaml:"admin"`
+	Passthrough  bool   `yaml:"passthrough"`
+	// Addresses are the networks the user may come from; empty means any.
+	Addresses   []netip.Prefix `yaml:"addresses"`
+	RequireTLS  bool           `yaml:"require_tls"`
+	RequireCert bool           `yaml:"require_cert"`
+}
+
+const (
+	maxUserName     = 63
+	maxPasswordFile = 4096
+)
+
+var md5Hash = regexp.MustCompile(`^md5[0-9a-f]{32}$`)
+
+func (u *User) validate(s section) error {
+	if len(u.Name) > maxUserName {
+		return s.at("name").errorf("is longer than %d bytes", maxUserName)
+	}
+	at := s.at("password")
+	if u.PasswordFile != "" {
+		at = s.at("password_file")
+		if u.Password != "" {
+			return at.errorf("give either password or password_file, not both")
+		}
+		var err error
+		if u.Password, err = readPasswordFile(at, u.PasswordFile); err != nil {
+			return err
+		}
+	}
+	switch verifier, err := ParseVerifier(u.Password); {
+	case u.Password == "":
+		return at.errorf("every user needs a password or a password_file")
+	case err != nil:
+		return at.errorf("%w", err)
+	case md5Hash.MatchString(string(u.Password)):
+		return at.errorf("MD5 hashes are not supported; give the password or its SCRAM-SHA-256 verifier")
+	case verifier != nil && u.Passthrough:
+		return at.errorf("passthrough logs in upstream with this password, so it cannot be a SCRAM verifier")
+	}
+	return nil
+}
+
+func readPasswordFile(at place, path string) (Secret, error) {
+	data, err := readAtMost(path, maxPasswordFile+1)
+	if err != nil {
+		return "", at.errorf("%w", err)
+	}
+	password := strings.TrimRight(strings.TrimPrefix(string(data), byteOrderMark), "\r\n")
+	if password == "" || len(data) > maxPasswordFile || strings.ContainsAny(password, "\r\n\x00") {
+		return "", at.errorf("%s must hold one line of UTF-8 text, the password", path)
+	}
+	return Secret(password), nil
+}
+
+// TLS names the server's certificate. Without one, TLS is not offered.
+type TLS struct {
+	CertFile     string `yaml:"cert_file" format:"path"`
+	KeyFile      string `yaml:"key_file" format:"path"`
+	ClientCAFile string `yaml:"client_ca_file" format:"path"`
+	Required     bool   `yaml:"required"`
+}
+
+func (t *TLS) validate(s section) error {
+	switch {
+	case t.CertFile != "" && t.KeyFile == "":
+		return s.at("key_file").errorf("is required with tls.cert_file")
+	case t.CertFile == "" && (t.KeyFile != "" || t.ClientCAFile != "" || t.Required):
+		return s.at("cert_file").errorf("is required by the other tls keys")
+	}
+	return nil
+}
+
+// Limits bounds what clients can take up.
+type Limits struct {
+	MaxConnections int `yaml:"max_connections" default:"2000" min:"1"`
+	// MaxLogins bounds logins in progress. The default lets a thousand clients
+	// reconnect at once.
+	MaxLogins    int           `yaml:"max_logins" default:"1024" min:"1"`
+	LoginTimeout time.Duration `yaml:"login_timeout" default:"30s" min:"1ms"`
+}
+
+// DefaultLimits returns the limits of a file that sets none.
+func DefaultLimits() Limits {
+	var limits Limits
+	applyDefaults(reflect.ValueOf(&limits).Elem())
+	return limits
+}

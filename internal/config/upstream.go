@@ -1,0 +1,78 @@
+package config
+
+import (
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// Upstream says where the proxy gets its WAL.
+type Upstream struct {
+	Conninfo        Secret `yaml:"conninfo" required:"true" reload:"true"`
+	ApplicationName string `yaml:"application_name" default:"walproxy"`
+	Slot            string `yaml:"slot" default:"walproxy"`
+	// Tap is host:port, or :port for that port on the current upstream host.
+	Tap           string        `yaml:"tap" format:"address"`
+	TapMode       string        `yaml:"tap_mode" default:"auto" enum:"auto,always"`
+	Compression   string        `yaml:"compression" default:"none" enum:"none,zstd,off=none"`
+	OnLostCommits string        `yaml:"on_lost_commits" default:"follow" enum:"follow,halt" reload:"true"`
+	StartLSN      pglogrepl.LSN `yaml:"start_lsn"`
+	// Timeout is how long the upstream may be silent before the proxy reconnects.
+	Timeout time.Duration `yaml:"timeout" default:"30s" min:"1ms"`
+	// MaxOutage is how long caught-up clients are kept without an upstream; 0 is forever.
+	MaxOutage time.Duration `yaml:"max_outage" reload:"true"`
+}
+
+var (
+	slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
+	// PostgreSQL rewrites any other name, which then misses its entry in
+	// synchronous_standby_names.
+	applicationName = regexp.MustCompile(`^[ -~]{1,63}$`)
+)
+
+func (u *Upstream) validate(s section) error {
+	if !slotName.MatchString(u.Slot) {
+		return s.at("slot").errorf("a slot name is 1 to 63 lower-case letters, digits and underscores")
+	}
+	if !applicationName.MatchString(u.ApplicationName) {
+		return s.at("application_name").errorf("must be 1 to 63 printable ASCII characters")
+	}
+	if strings.HasSuffix(u.Tap, ":0") {
+		return s.at("tap").errorf("port 0 cannot be connected to")
+	}
+	return checkConninfo(s.at("conninfo"), u.Conninfo)
+}
+
+// conninfoProblems turns pgconn's complaints into fixed text. Its own messages
+// quote the string, and cannot find the password in one that is malformed.
+var conninfoProblems = []struct{ symptom, problem string }{
+	{"unterminated quoted", "a quoted value is not closed"},
+	{"failed to parse as URL", "the URI is malformed; percent-encode special characters in the password"},
+	{"failed to parse as keyword", "expected keyword=value pairs or a postgresql:// URI; put single quotes around values with spaces"},
+	{"port", "a port is invalid, or the ports do not match the hosts"},
+	{"connect_timeout", "connect_timeout must be a number of seconds"},
+	{"target_session_attrs", "target_session_attrs is invalid"},
+	{"channel_binding", "channel_binding is invalid"},
+	{"sslmode", "sslmode is invalid"},
+	{"CA ", "the sslrootcert file cannot be read as certificates"},
+	{"TLS", "sslcert and sslkey must both name readable PEM files"},
+	{"service", "the service cannot be found in the service file"},
+}
+
+func checkConninfo(at place, conninfo Secret) error {
+	_, err := pgconn.ParseConfig(string(conninfo))
+	if err == nil {
+		return nil
+	}
+	complaint := err.Error()
+	complaint = complaint[strings.LastIndex(complaint, "`: ")+1:]
+	for _, known := range conninfoProblems {
+		if strings.Contains(complaint, known.symptom) {
+			return at.errorf("not a valid connection string: %s", known.problem)
+		}
+	}
+	return at.errorf("not a valid connection string")
+}
