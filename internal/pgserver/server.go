@@ -1,0 +1,157 @@
+// Package pgserver is the server side of PostgreSQL's connection start-up:
+// TLS, protocol negotiation, authentication, limits and cancel requests.
+//
+// Each accepted socket gets one goroutine, which logs the client in and then
+// runs the handler. By then the client has AuthenticationOk, and the handler
+// owes it Ready or Fatal. What the user may do is the handler's decision, as
+// are all timeouts after the login.
+package pgserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/walproxy/walproxy/internal/config"
+)
+
+const (
+	// goodbyeTime is how long a handler may outlive its context, and how long
+	// a last message may take to write.
+	goodbyeTime = time.Second
+
+	minAcceptDelay = 5 * time.Millisecond
+	maxAcceptDelay = 500 * time.Millisecond
+)
+
+// Server logs clients in. It may serve several listeners, which then share its
+// limits and connection IDs.
+type Server struct {
+	log      *zap.Logger
+	policy   atomic.Pointer[Policy]
+	registry *registry
+
+	connections, logins, overflow gauge
+	refused, failedLogins         atomic.Uint64
+}
+
+// Stats counts clients. Local connections are left out.
+type Stats struct {
+	Connections  int    // logged in
+	Logins       int    // in progress
+	Refused      uint64 // turned away at a limit
+	FailedLogins uint64 // wrong password, broken rule, bad protocol or too slow
+}
+
+// New returns a server that admits clients by policy.
+func New(log *zap.Logger, policy *Policy) *Server {
+	s := &Server{log: log, registry: newRegistry()}
+	s.policy.Store(policy)
+	return s
+}
+
+// SetPolicy applies policy to future logins. Running connections stay.
+func (s *Server) SetPolicy(policy *Policy) { s.policy.Store(policy) }
+
+// User looks a user up in the current policy.
+func (s *Server) User(name string) (config.User, bool) {
+	account, ok := s.policy.Load().accounts[name]
+	return account.user, ok
+}
+
+// Stats returns the current counts.
+func (s *Server) Stats() Stats {
+	return Stats{s.connections.value(), s.logins.value(), s.refused.Load(), s.failedLogins.Load()}
+}
+
+// Serve runs handle for each client that logs in, and closes the connection
+// when it returns. Once ctx ends, handlers have a second before their sockets
+// are closed under them. Serve closes the listener and returns when all of
+// them have: nil, or an error if someone else closed the listener first.
+func (s *Server) Serve(ctx context.Context, listener net.Listener, handle func(context.Context, *Conn)) error {
+	return s.serve(ctx, listener, false, handle)
+}
+
+// ServeLocal is Serve for a Unix socket that file permissions guard. There is
+// no TLS, password or limit, and every client is an admin.
+func (s *Server) ServeLocal(ctx context.Context, listener net.Listener, handle func(context.Context, *Conn)) error {
+	if network := listener.Addr().Network(); network != "unix" {
+		return errors.Join(fmt.Errorf("logins without a password need a Unix socket, not %s", network), listener.Close())
+	}
+	return s.serve(ctx, listener, true, handle)
+}
+
+func (s *Server) serve(ctx context.Context, listener net.Listener, local bool, handle func(context.Context, *Conn)) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	running.Go(func() {
+		<-ctx.Done()
+		_ = listener.Close()
+	})
+
+	for delay := minAcceptDelay; ; {
+		socket, err := listener.Accept()
+		switch {
+		case err == nil:
+			delay = minAcceptDelay
+			if l := s.admit(socket, local); l != nil {
+				running.Go(func() { s.run(ctx, l, handle) })
+			}
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, net.ErrClosed):
+			return fmt.Errorf("accept connections: %w", err)
+		default:
+			// Usually out of file descriptors, which passes as clients leave.
+			s.log.Warn("cannot accept a connection; retrying", zap.Error(err))
+			select {
+			case <-ctx.Done():
+			case <-time.After(delay):
+			}
+			delay = min(2*delay, maxAcceptDelay)
+		}
+	}
+}
+
+// run takes a connection from its first byte to its end.
+func (s *Server) run(ctx context.Context, l *login, handle func(context.Context, *Conn)) {
+	c, socket := l.conn, l.conn.netConn
+	closeSocket := func() { _ = socket.Close() }
+	defer func() {
+		if cause := recover(); cause != nil {
+			s.log.Error("connection ended by a panic", zap.String("client", c.Address()),
+				zap.Any("panic", cause), zap.Stack("stack"))
+			c.Fatal(Errorf(codeInternal, "internal error; see the server's log"))
+		}
+		s.registry.remove(c)
+		l.leave()
+		// TLS waits to write its closing alert, even to a client that has stopped reading.
+		timer := time.AfterFunc(goodbyeTime, closeSocket)
+		_ = c.netConn.Close()
+		timer.Stop()
+	}()
+
+	stopAborting := context.AfterFunc(ctx, closeSocket)
+	defer stopAborting()
+	if err := l.run(); err != nil {
+		l.fail(err)
+		return
+	}
+	if !stopAborting() {
+		return
+	}
+
+	stopEvicting := context.AfterFunc(ctx, func() { time.AfterFunc(goodbyeTime, closeSocket) })
+	handlerCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer stopEvicting()
+	handle(handlerCtx, c)
+}
