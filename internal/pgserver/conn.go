@@ -33,7 +33,9 @@ type Conn struct {
 	version   uint32
 	cancelKey []byte
 	onCancel  atomic.Pointer[func()]
-	sending   sync.Mutex
+
+	sending sync.Mutex
+	sendErr error
 
 	in           *bufio.Reader
 	backend      *pgproto3.Backend
@@ -48,8 +50,9 @@ func newConn(socket net.Conn, local bool) *Conn {
 }
 
 // NetConn returns the *tls.Conn, or else the socket as it was accepted. The
-// caller keeps its own writes from overlapping Send. Receive reads ahead, so
-// it cannot be mixed with direct reads.
+// caller keeps its own writes from overlapping Send, and sends nothing more,
+// not even Fatal, once one of them has stopped mid-message. Receive reads
+// ahead, so it cannot be mixed with direct reads.
 func (c *Conn) NetConn() net.Conn { return c.netConn }
 
 // Address returns the client's host:port, or "[local]".

@@ -8,7 +8,8 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-// Send encodes messages and writes them at once.
+// Send encodes messages and writes them at once. A failed write may have left
+// half a message, so every later Send fails too.
 func (c *Conn) Send(messages ...pgproto3.BackendMessage) (err error) {
 	encoded := make([]byte, 0, 128)
 	for _, message := range messages {
@@ -18,8 +19,10 @@ func (c *Conn) Send(messages ...pgproto3.BackendMessage) (err error) {
 	}
 	c.sending.Lock()
 	defer c.sending.Unlock()
-	_, err = c.netConn.Write(encoded)
-	return err
+	if c.sendErr == nil {
+		_, c.sendErr = c.netConn.Write(encoded)
+	}
+	return c.sendErr
 }
 
 // Ready ends the start-up: it reports parameters and the cancel key, and

@@ -127,9 +127,9 @@ func (s *Server) run(ctx context.Context, l *login, handle func(context.Context,
 	closeSocket := func() { _ = socket.Close() }
 	defer func() {
 		if cause := recover(); cause != nil {
+			// No goodbye: after half a message, it would be taken for WAL.
 			s.log.Error("connection ended by a panic", zap.String("client", c.Address()),
 				zap.Any("panic", cause), zap.Stack("stack"))
-			c.Fatal(Errorf(codeInternal, "internal error; see the server's log"))
 		}
 		s.registry.remove(c)
 		l.leave()
