@@ -79,6 +79,7 @@ func TestSpellings(t *testing.T) {
 		{minimal + "clients: {timeout: 0.5d}", "clients.timeout", "12h"},
 		{minimal + "clients: {timeout: off}", "clients.timeout", "0"},
 		{minimal + "slots: {max: 010}", "slots.max", "10"},
+		{minimal + "slots: {max: 20.0}", "slots.max", "20"},
 		{minimal + "log: {level: WARNING}", "log.level", "warn"},
 		{minimal + "listen: '*:1'", "listen", ":1"},
 		{minimal + "admin: {listen: off}", "admin.listen", ""},

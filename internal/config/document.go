@@ -23,7 +23,7 @@ const (
 	bytesPerNode     = 16
 )
 
-// parseDocument returns the file's root node, or nil if the file is empty.
+// parseDocument returns the file's root node.
 func parseDocument(name string, data []byte) (*yaml.Node, error) {
 	at := place{file: name, line: 1}
 	if len(data) > maxFileSize {
@@ -35,8 +35,11 @@ func parseDocument(name string, data []byte) (*yaml.Node, error) {
 		parseSyntax = parseJSON
 	}
 	root, err := parseSyntax(at, data)
-	if err != nil || root == nil {
+	if err != nil {
 		return nil, err
+	}
+	if isEmpty(root) {
+		return nil, at.errorf("the file is empty; config.yaml.example shows what it needs")
 	}
 	budget := maxExpandedBytes
 	return root, checkExpansion(at, root, 0, &budget)
@@ -52,6 +55,8 @@ func parseYAML(at place, data []byte) (root *yaml.Node, err error) {
 		case err != nil:
 			return nil, syntaxError(at, data, err)
 		case isEmpty(document.Content[0]):
+		case document.Content[0].Kind == yaml.ScalarNode && pastingError(at, data) != nil:
+			return nil, pastingError(at, data)
 		case root != nil:
 			return nil, at.onLine(document.Line).errorf("a second YAML document starts here; give each process a file of its own")
 		default:
@@ -93,16 +98,38 @@ func syntaxError(at place, data []byte, err error) error {
 		return at.onLine(lineOf(data, bytes.Index(data, []byte("*"+anchor[1])))).
 			errorf("alias to an unknown anchor; quote a value that starts with *")
 	}
+	if err := pastingError(at, data); err != nil {
+		return err
+	}
 	switch {
 	case strings.Contains(problem, "max depth"):
 		return at.errorf("nested too deeply")
 	case strings.Contains(problem, "UTF-8") || strings.Contains(problem, "control characters"):
 		return at.onLine(lineOf(data, bytes.IndexFunc(data, isNotText))).errorf("not UTF-8 text")
-	case bytes.Contains(data, []byte("\n\t")) && (strings.Contains(problem, "tab") || strings.Contains(problem, "any token")):
-		return at.onLine(lineOf(data, bytes.Index(data, []byte("\n\t"))+1)).errorf("indented with a tab; YAML needs spaces")
 	default:
 		return at.errorf("invalid YAML at or after this line: %s; check the indentation, and quote values with special characters", problem)
 	}
+}
+
+// pastingMistakes are hard to see, and the parser describes only their effects.
+var pastingMistakes = []struct {
+	pattern *regexp.Regexp
+	problem string
+}{
+	{regexp.MustCompile("(?m)^```"), "a Markdown fence is not YAML; remove this line"},
+	{regexp.MustCompile(`(?m)^[ \t]*//`), "comments start with #, not //"},
+	{regexp.MustCompile(`(?m)^[ -]*(\w+:)?\x{a0}`), "a no-break space stands where YAML needs a plain one"},
+	{regexp.MustCompile(`(?m)^ *\t[ \t]*[\w-]`), "indented with a tab; YAML needs spaces"},
+}
+
+// pastingError looks for the reason why data did not parse, and may find none.
+func pastingError(at place, data []byte) error {
+	for _, mistake := range pastingMistakes {
+		if match := mistake.pattern.FindIndex(data); match != nil {
+			return at.onLine(lineOf(data, match[0])).errorf("%s", mistake.problem)
+		}
+	}
+	return nil
 }
 
 func isNotText(r rune) bool {

@@ -14,7 +14,11 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 8))
 	}
 	for _, c := range []struct{ text, want string }{
-		{"", "line 1: upstream.conninfo: is required"},
+		{"# nothing", "line 1: the file is empty"},
+		{"data_dir: /d", "line 1: upstream.conninfo: is required"},
+		{"```yaml\n" + minimal + "```", "line 1: a Markdown fence"},
+		{"// note\n{\"listen\":1}", "line 1: comments start with #"},
+		{minimal + "listen:\u00a0a:1\nlog:", "line 6: a no-break space"},
 		{"hunter2", `line 1: expected "key: value"`},
 		{conninfo("host=db") + "\nusers: []", "line 4: users: is required"},
 		{conninfo("host=db") + "\nusers: {name: a}", "line 4: users: expected a list"},

@@ -94,7 +94,7 @@ func parseBool(text string) (bool, error) {
 }
 
 func parseCount(text string) (int, error) {
-	n, err := strconv.ParseInt(text, 10, 32)
+	n, err := strconv.ParseInt(strings.TrimSuffix(text, ".0"), 10, 32)
 	if err != nil || n < 0 {
 		return 0, errors.New("is not a whole number between 0 and 2147483647")
 	}
