@@ -43,6 +43,18 @@ func TestLimitsRefuseLoginsButNotCancelRequests(t *testing.T) {
 	}
 }
 
+func TestAThousandClientsMayLogInAtOnce(t *testing.T) {
+	f := start(t, alice(), describe)
+	for i := range 1000 {
+		socket := f.dial()
+		must(socket.Write(packet(pgproto3.ProtocolVersion30, asAlice)))
+		if _, asked := must(pgproto3.NewFrontend(socket, socket).Receive()).(*pgproto3.AuthenticationSASL); !asked {
+			t.Fatalf("client %d was not asked for its password", i)
+		}
+	}
+	who(t, must(f.connect("")))
+}
+
 func TestFloodIsRefusedAtOnce(t *testing.T) {
 	access := alice()
 	access.Limits.MaxLogins = 1
