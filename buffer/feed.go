@@ -1,0 +1,195 @@
+package buffer
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// Feed is one upstream connection's hand on the log. The connection must start
+// at Start: it sends the last segment again, and so proves that it continues
+// this log before anything is acknowledged to it.
+type Feed struct {
+	log   *Log
+	start lsn
+	// next is the end of what this connection has sent and the log matches.
+	next lsn
+	// confirmed is the part of that which it has confirmed. Guarded by Log.mu.
+	confirmed lsn
+	// filler ends a stretch after a segment switch, where servers may differ.
+	filler lsn
+}
+
+// Follow starts a feed on the current timeline and ends any earlier one. It
+// fails while the log has no room for more WAL.
+func (l *Log) Follow() (*Feed, error) {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	p, err := l.ready()
+	if err == nil {
+		_, err = l.segmentAt(p.received)
+	}
+	if err != nil {
+		return nil, err
+	}
+	start := l.layout.SegmentStart(p.confirmed)
+	l.feed = &Feed{log: l, start: start, next: start, confirmed: start}
+	return l.feed, nil
+}
+
+// Start is where the connection must begin.
+func (f *Feed) Start() pglogrepl.LSN { return f.start }
+
+// Positions returns how far this connection has confirmed the log, and the
+// flush position that may be reported to it: zero while the log is fenced or has failed.
+func (f *Feed) Positions() (confirmed, acknowledgeable pglogrepl.LSN) {
+	l := f.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil || l.pos.fenced() {
+		return f.confirmed, 0
+	}
+	return f.confirmed, min(f.confirmed, l.pos.acknowledgeable())
+}
+
+// begin needs writeMu.
+func (f *Feed) begin() (positions, error) {
+	if f.log.feed != f {
+		return positions{}, errors.New("the log no longer follows this connection")
+	}
+	return f.log.ready()
+}
+
+// Flushed takes bytes that the primary has flushed. They are the truth: held
+// bytes that differ are retracted.
+func (f *Feed) Flushed(at pglogrepl.LSN, data []byte) error {
+	l := f.log
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	p, err := f.begin()
+	if err != nil {
+		return err
+	}
+	if at != f.next || at != f.confirmed {
+		return fmt.Errorf("the upstream sent WAL at %s where %s was due", at, f.confirmed)
+	}
+	end := at + lsn(len(data))
+	overlap := min(end, p.received)
+	same, err := f.compare(data[:overlap-at], at, p.confirmed)
+	if err != nil {
+		return err
+	}
+	if same < overlap {
+		if same < p.released {
+			return fmt.Errorf("the upstream's WAL differs at %s from what a handover released", same)
+		}
+		if err := l.retract(same, "the upstream flushed other bytes"); err != nil {
+			return err
+		}
+	}
+	// Even a failed append may have added a part, which the next feed finds held.
+	if err := l.extend(data[same-at:], same); err != nil {
+		return err
+	}
+	f.next = end
+	f.confirm(end, same)
+	return nil
+}
+
+// compare returns where data first differs from the log. Below confirmed, a
+// difference means that the upstream has another history.
+func (f *Feed) compare(data []byte, at, confirmed lsn) (lsn, error) {
+	end := at + lsn(len(data))
+	for from := at; ; {
+		from = min(max(from, f.filler), end)
+		same, err := f.log.firstDifference(data[from-at:], from)
+		if err != nil || same == end || same >= confirmed {
+			return same, err
+		}
+		if !f.log.isFiller(same) {
+			return 0, fmt.Errorf("the upstream's WAL differs from this proxy's at %s, below the confirmed position %s: "+
+				"it has another history under the same timeline", same, confirmed)
+		}
+		f.filler = min(f.log.layout.NextSegment(same), confirmed)
+	}
+}
+
+// isFiller reports whether a position follows a segment switch. A standby that
+// was promoted before it got all the filler has its own bytes there.
+func (l *Log) isFiller(at lsn) bool {
+	scanner := wal.NewScanner(l.layout, l.History().Timeline, l.layout.SegmentStart(at))
+	err := l.checker.each(scanner.Pos(), at, func(p []byte, _ lsn) error { return scanner.Feed(p, nil) })
+	return err == nil && scanner.End() > at
+}
+
+// confirm moves the log's confirmed position to end. Bytes up to held were there already.
+func (f *Feed) confirm(end, held lsn) {
+	l := f.log
+	l.mu.Lock()
+	f.confirmed = end
+	l.pos.confirm(end, uint64(max(held, l.pos.confirmed)-l.pos.confirmed))
+	wantFlush, wantMark := l.pos.wantsFlush(), l.wantsMark()
+	l.mu.Unlock()
+	if wantFlush {
+		signal(l.wantFlush)
+	}
+	if wantMark {
+		signal(l.wantMark)
+	}
+}
+
+// Early takes bytes that an upstream proxy holds but has not confirmed.
+func (f *Feed) Early(at pglogrepl.LSN, data []byte) error {
+	l := f.log
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	p, err := f.begin()
+	if err != nil {
+		return err
+	}
+	if at != f.next {
+		return fmt.Errorf("the upstream sent early WAL at %s where %s was due", at, f.next)
+	}
+	if err := l.hold(p, data, at); err != nil {
+		return err
+	}
+	f.next += lsn(len(data))
+	return nil
+}
+
+// Confirm says that the primary has flushed this connection's early bytes up to a position.
+func (f *Feed) Confirm(upTo pglogrepl.LSN) error {
+	f.log.writeMu.Lock()
+	defer f.log.writeMu.Unlock()
+	if _, err := f.begin(); err != nil {
+		return err
+	}
+	if upTo < f.confirmed || upTo > f.next {
+		return fmt.Errorf("the upstream confirmed %s, outside the early WAL that it sent (%s to %s)", upTo, f.confirmed, f.next)
+	}
+	f.confirm(upTo, upTo)
+	return nil
+}
+
+// Retract withdraws this connection's early bytes from a position on. Bytes
+// that may have been acknowledged or were released stay until flushed ones disprove them.
+func (f *Feed) Retract(to pglogrepl.LSN) error {
+	l := f.log
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	p, err := f.begin()
+	if err != nil {
+		return err
+	}
+	if to < f.confirmed || to > f.next {
+		return fmt.Errorf("the upstream retracted to %s, outside the early WAL that it sent (%s to %s)", to, f.confirmed, f.next)
+	}
+	f.next = to
+	if from := max(to, p.vouched(), p.released); from < p.received {
+		return l.retract(from, "the upstream proxy retracted it")
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package buffer
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// SawTimeline durably notes that an upstream is on a timeline that descends
+// from the log's. Upstreams on older ones are deposed from then on, and a fence
+// against those lifts.
+func (l *Log) SawTimeline(timeline uint32) error {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	p, err := l.positions()
+	if err != nil || timeline <= p.newestTimeline {
+		return err
+	}
+	l.feed = nil
+	return l.amendMark(func(m *mark) {
+		m.NewestTimeline = timeline
+		if timeline > m.FencedTimeline {
+			m.FencedTimeline, m.Released = 0, 0
+		}
+	})
+}
+
+// Fence durably stops acknowledgement to upstreams up to a timeline, or up to
+// the newest seen if that is higher. Afterwards the held tail is durable and
+// ends with a valid record.
+func (l *Log) Fence(timeline uint32) error {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	l.feed = nil
+	if _, err := l.ready(); err != nil {
+		return err
+	}
+	if err := l.trimTail(); err != nil {
+		return err
+	}
+	if err := l.flush(writerLane); err != nil {
+		return err
+	}
+	return l.amendMark(func(m *mark) { m.FencedTimeline = max(m.FencedTimeline, m.NewestTimeline, timeline) })
+}
+
+// trimTail retracts early bytes that are not whole, valid records. Until now
+// the upstream would have exposed them, so nothing has checked them here.
+func (l *Log) trimTail() error {
+	p, _ := l.positions() // the caller has checked the error
+	keep := max(p.vouched(), p.released)
+	if keep >= p.received {
+		return nil
+	}
+	scanner := wal.NewScanner(l.layout, l.History().Timeline, p.anchor)
+	var invalid error
+	err := l.checker.each(scanner.Pos(), p.received, func(piece []byte, _ lsn) error {
+		if invalid = scanner.Feed(piece, nil); invalid != nil {
+			return errStop
+		}
+		return nil
+	})
+	if err != nil && invalid == nil {
+		return l.noteDamage(err)
+	}
+	if keep = max(keep, scanner.End()); keep >= p.received {
+		return nil
+	}
+	return l.retract(keep, "it is not a whole, valid record")
+}
+
+// Release durably records that the held tail of a fenced log may have left it,
+// and returns its end. Only a Reader that is allowed to sees it.
+func (l *Log) Release() (pglogrepl.LSN, error) {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	p, err := l.ready()
+	if err != nil {
+		return 0, err
+	}
+	if !p.fenced() {
+		return 0, errors.New("the held tail can be released only behind a fence")
+	}
+	if err := l.flush(writerLane); err != nil {
+		return 0, err
+	}
+	if p.received == p.confirmed {
+		return p.received, nil
+	}
+	return p.received, l.amendMark(func(m *mark) { m.Released = p.received })
+}
+
+// Unfence lifts the fence. A Feed must first have confirmed any released bytes,
+// unless force retracts them. Force also forgets timelines that were seen and
+// not followed.
+func (l *Log) Unfence(force bool) error {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	p, err := l.ready()
+	if err != nil {
+		return err
+	}
+	unproven := p.released > p.confirmed
+	if unproven && !force {
+		return fmt.Errorf("the upstream has not confirmed the WAL that a handover released, from %s to %s", p.confirmed, p.released)
+	}
+	l.feed = nil
+	err = l.amendMark(func(m *mark) {
+		m.FencedTimeline, m.Released = 0, 0
+		if force {
+			m.NewestTimeline = m.Timeline
+		}
+	})
+	// A recovered tail stays even so: it may hold acknowledged commits.
+	if err == nil && unproven && p.vouched() < p.received {
+		err = l.retract(p.vouched(), "the fence was lifted by force")
+	}
+	return err
+}

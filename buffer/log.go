@@ -1,0 +1,208 @@
+// Package buffer is walproxy's log: one append-only run of WAL, with its newest
+// bytes in a memory ring over PostgreSQL-format segment files.
+//
+// A data directory holds:
+//
+//	catalog     the cluster's identity, history checksums and recorded losses
+//	mark        one sector, rewritten in place: how far the log is confirmed and durable
+//	wal/        segments and history files; a segment is .partial until the mark has passed it
+//	sums/       a CRC-32C for each block of each complete segment
+//	set-aside/  WAL that a fork or a repair took out of the log; never pruned
+//
+// Below the mark, any byte that fails its checksum is damage. Beyond it, the
+// first invalid record is a torn write and ends the log.
+//
+// A Feed or Hints writes, one call at a time. Any number of Readers read, and
+// none can hold up a writer. Nothing happens in the background unless Run is
+// running, so a test can take each step itself.
+package buffer
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"go.uber.org/zap"
+
+	"github.com/walproxy/walproxy/internal/clock"
+	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/iostat"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+type lsn = pglogrepl.LSN
+
+var (
+	// ErrEmpty means that the directory holds no log yet.
+	ErrEmpty = errors.New("no log has been created here")
+	// ErrRemoved means that retention has removed a position, or the log began after it.
+	ErrRemoved = errors.New("the position is older than the oldest WAL kept")
+	// ErrRetracted means that bytes being read or extended have left the log.
+	ErrRetracted = errors.New("the WAL at this position was retracted")
+
+	errClosed = errors.New("the log is closed")
+)
+
+// Options say where and how a log is kept. The caller holds the directory's lock.
+type Options struct {
+	FS       disk.FS
+	Clock    clock.Clock
+	Logger   *zap.Logger
+	IO       *iostat.Table
+	Memory   int64 // the ring's size
+	DirectIO bool
+	// OnFlush, if set, learns how long each flush of WAL took.
+	OnFlush func(time.Duration)
+}
+
+// Log is an open log.
+type Log struct {
+	options Options
+	fs      disk.FS
+	layout  wal.Layout
+	ring    *ring
+
+	// Locks are taken in the order in which they stand here.
+
+	// writeMu makes one writer: it is held to append, retract, fence or fork.
+	writeMu sync.Mutex
+	dirty   lsn // the end of all that a write may have touched, even a failed one
+	feed    *Feed
+	checker source
+
+	// tendMu is held to seal, prune or rearrange complete segments.
+	tendMu sync.Mutex
+	pruned lsn // no files are left below this
+
+	// markMu is held to survey new WAL and to write the mark.
+	markMu   sync.Mutex
+	markFile disk.File
+	stored   mark
+	survey   survey
+
+	// prepareMu is held to give a file the name of a future segment.
+	prepareMu sync.Mutex
+
+	// mu is never held across I/O.
+	mu       sync.Mutex
+	pos      positions
+	history  wal.History
+	catalog  catalog
+	sums     blockSums
+	prepared lsn // every segment below this has its file
+	writable []*segment
+	readers  map[*Reader]struct{}
+	damage   map[string]string
+	err      error
+
+	wantFlush, wantMark, wantTend chan struct{}
+	failed                        chan struct{}
+}
+
+// State is one consistent view of a log. Positions are ends of ranges, on Timeline.
+type State struct {
+	Timeline uint32
+	// NewestTimeline is the highest that any upstream has shown; older upstreams are deposed.
+	NewestTimeline uint32
+	Fenced         bool
+
+	Oldest    pglogrepl.LSN // the first byte kept
+	Sealed    pglogrepl.LSN // complete segments end here
+	Mark      pglogrepl.LSN
+	Confirmed pglogrepl.LSN
+	Durable   pglogrepl.LSN
+	Received  pglogrepl.LSN
+	// Vouched is the end of all that may ever have been acknowledged.
+	Vouched pglogrepl.LSN
+	// Released is the end of the held tail that a handover let out, or zero.
+	Released pglogrepl.LSN
+
+	ConfirmedBytes, EarlyBytes, RetractedBytes, Retractions uint64
+}
+
+// State returns the log's positions and counters.
+func (l *Log) State() State {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	p := &l.pos
+	return State{
+		Timeline: l.history.Timeline, NewestTimeline: p.newestTimeline, Fenced: p.fenced(),
+		Oldest: p.oldest, Sealed: l.sums.start, Mark: p.mark, Confirmed: p.confirmed, Durable: p.durable,
+		Received: p.received, Vouched: p.vouched(), Released: p.released,
+		ConfirmedBytes: p.confirmedBytes, EarlyBytes: p.earlyBytes, RetractedBytes: p.retractedBytes, Retractions: p.retractions,
+	}
+}
+
+// Layout returns the identity and sizes of the cluster whose WAL this is.
+func (l *Log) Layout() wal.Layout { return l.layout }
+
+// History returns the current timeline and its ancestors.
+func (l *Log) History() wal.History {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.history
+}
+
+// Window is the most that the log holds beyond its confirmed position. Half the
+// ring at most, so that early bytes leave room for what readers are waiting for.
+func (l *Log) Window() int64 {
+	return min(4*l.layout.SegmentSize, 64<<20, l.options.Memory/2)
+}
+
+func (l *Log) positions() (positions, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.pos, l.err
+}
+
+func (l *Log) update(change func(*positions)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change(&l.pos)
+}
+
+// fail stops the log for good. After a failed flush the kernel may have dropped
+// the dirty pages, so a second try could succeed with the bytes gone.
+func (l *Log) fail(cause error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err == nil {
+		l.err = fmt.Errorf("the log can no longer be trusted to be durable: %w", cause)
+		close(l.failed)
+	}
+	return l.err
+}
+
+// Close flushes the log and its mark and releases its files. Run must have
+// returned, and every Reader must be closed.
+func (l *Log) Close() error {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	err := l.settle()
+	l.mu.Lock()
+	if l.err == nil {
+		l.err = errClosed
+	}
+	l.mu.Unlock()
+	l.release()
+	return err
+}
+
+func (l *Log) release() {
+	l.retireSegments(^lsn(0))
+	l.checker.close()
+	l.survey.source.close()
+	if l.markFile != nil {
+		l.markFile.Close()
+	}
+	l.ring.close()
+}
+
+func signal(want chan struct{}) {
+	select {
+	case want <- struct{}{}:
+	default:
+	}
+}

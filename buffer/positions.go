@@ -1,0 +1,107 @@
+package buffer
+
+import "github.com/walproxy/walproxy/internal/wal"
+
+// positions is the log's state machine. It does no I/O: the caller reports each
+// step once the disk has taken it. At all times
+//
+//	oldest ≤ mark ≤ min(confirmed, durable), and confirmed, durable ≤ received.
+type positions struct {
+	layout wal.Layout
+
+	oldest, mark, confirmed, durable, received lsn
+	// anchor is where recovery would start to scan for the stored mark.
+	anchor lsn
+	// recovered ends the tail found at start, any of which may have been acknowledged.
+	recovered lsn
+	// flushing is where durable will be once the flushes in flight succeed.
+	flushing lsn
+	// epoch counts the times that bytes left the log. Work begun in an earlier one is void.
+	epoch uint64
+
+	fence
+
+	confirmedBytes, earlyBytes, retractedBytes, retractions uint64
+}
+
+// fence says which upstreams the log may acknowledge.
+type fence struct {
+	newestTimeline uint32
+	// fencedTimeline, unless zero, shuts out every upstream up to that timeline.
+	fencedTimeline uint32
+	released       lsn
+}
+
+func (f fence) fenced() bool { return f.fencedTimeline != 0 }
+
+// flushTicket is a flush in flight.
+type flushTicket struct {
+	from, to lsn
+	epoch    uint64
+}
+
+// restart sets the positions after recovery has made everything up to end durable.
+func (p *positions) restart(m mark, end lsn) {
+	p.oldest, p.mark, p.anchor, p.confirmed = m.Oldest, m.LSN, m.Anchor, m.LSN
+	p.received, p.durable, p.flushing, p.recovered = end, end, end, end
+	p.fence = fence{m.NewestTimeline, m.FencedTimeline, m.Released}
+	p.epoch++
+}
+
+// confirm records that the upstream has flushed the bytes held up to end, of
+// which early were here before it said so.
+func (p *positions) confirm(end lsn, early uint64) {
+	if end > p.confirmed {
+		p.confirmedBytes += uint64(end - p.confirmed)
+		p.earlyBytes += early
+		p.confirmed = end
+	}
+}
+
+// retract drops the held tail from a position on.
+func (p *positions) retract(at lsn) {
+	p.retractedBytes += uint64(p.received - at)
+	p.retractions++
+	p.received = at
+	p.durable = min(p.durable, at)
+	p.recovered = min(p.recovered, at)
+	p.flushing = p.durable
+	p.epoch++
+}
+
+func (p *positions) wantsFlush() bool { return p.flushing < p.received }
+
+// beginFlush covers everything not yet durable, so flushes may end in any order.
+func (p *positions) beginFlush() flushTicket {
+	p.flushing = p.received
+	return flushTicket{p.durable, p.received, p.epoch}
+}
+
+// finishFlush ignores a flush that began before a retraction: it covered bytes
+// that have since been replaced.
+func (p *positions) finishFlush(t flushTicket) {
+	if t.epoch == p.epoch {
+		p.durable = max(p.durable, t.to)
+	}
+}
+
+// markTarget is how far the mark may go. It becomes the confirmed position
+// after a crash, so it is also a place where a standby's stream may pause.
+func (p *positions) markTarget() lsn {
+	if p.durable < p.confirmed {
+		return max(p.mark, p.layout.PageStart(p.durable))
+	}
+	return p.confirmed
+}
+
+// acknowledgeable is the highest flush position that may be reported. The
+// primary may recycle every segment before the one that holds it, and streaming
+// resumes in the mark's segment, so it must not leave that segment.
+func (p *positions) acknowledgeable() lsn {
+	return min(p.confirmed, p.durable, p.layout.NextSegment(p.mark)-1)
+}
+
+// markHoldsBack reports that an acknowledgement is waiting for the mark.
+func (p *positions) markHoldsBack() bool { return p.acknowledgeable() < min(p.confirmed, p.durable) }
+
+func (p *positions) vouched() lsn { return max(p.confirmed, p.recovered) }

@@ -1,0 +1,186 @@
+package buffer
+
+import (
+	"sync/atomic"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/walproxy/walproxy/internal/iostat"
+)
+
+// StepKind says what a Reader's stream should carry next.
+type StepKind int
+
+// The kinds of Step. Only a Reader with a window gets the last three.
+const (
+	Wait      StepKind = iota // nothing, until the log changes
+	Confirmed                 // the bytes From..To
+	Ended                     // no more: the timeline has a successor
+	Early                     // the held bytes From..To
+	Confirm                   // that early bytes are confirmed up to To
+	Retract                   // that early bytes are void from To on
+)
+
+// Step is one piece of a stream. Limit is the highest position that the client may learn.
+type Step struct {
+	Kind            StepKind
+	From, To, Limit pglogrepl.LSN
+}
+
+// ReaderOptions say where a Reader starts and what it may see.
+type ReaderOptions struct {
+	// Timeline is the current one or an ancestor.
+	Timeline uint32
+	Start    pglogrepl.LSN
+	// Window is how far beyond the confirmed position it gets early bytes. Zero for a stock client.
+	Window int64
+	Who    iostat.Who
+}
+
+// Reader follows the log for one stream. Next, Read, Lend and Close are for one goroutine.
+type Reader struct {
+	source   source
+	timeline uint32
+	window   lsn
+
+	// Guarded by Log.mu. told is the end of what was handed out as confirmed, and next of all.
+	told, next lsn
+	released   bool
+	// needed is the start of the last step, which may still be being read.
+	needed lsn
+	// cut is the lowest position from which bytes left the log since the last step.
+	cut atomic.Uint64
+}
+
+const notCut = ^uint64(0)
+
+// NewReader starts a Reader. It may be ahead of the log, and then waits for it.
+func (l *Log) NewReader(options ReaderOptions) *Reader {
+	r := &Reader{timeline: options.Timeline, window: lsn(options.Window), told: options.Start, next: options.Start, needed: options.Start}
+	r.source.log, r.source.who = l, options.Who
+	r.cut.Store(notCut)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.readers[r] = struct{}{}
+	return r
+}
+
+// Close lets go of the Reader's file and of the WAL that it needs.
+func (r *Reader) Close() {
+	l := r.source.log
+	r.source.close()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.readers, r)
+}
+
+// Needed returns the oldest position still kept that a Reader has yet to read.
+func (l *Log) Needed() pglogrepl.LSN {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	needed := l.pos.confirmed
+	for r := range l.readers {
+		if r.needed >= l.pos.oldest {
+			needed = min(needed, r.needed)
+		}
+	}
+	return needed
+}
+
+// cutReaders needs mu, and comes before the bytes change.
+func (l *Log) cutReaders(at lsn) {
+	for r := range l.readers {
+		r.cut.Store(min(r.cut.Load(), uint64(at)))
+	}
+}
+
+// AllowReleased says whether this Reader gets the tail that a handover released, as if it were confirmed.
+func (r *Reader) AllowReleased(allow bool) {
+	l := r.source.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r.released = allow
+}
+
+// Bytes returns how much the Reader got from memory and from files.
+func (r *Reader) Bytes() (memory, file uint64) {
+	return r.source.memoryBytes.Load(), r.source.fileBytes.Load()
+}
+
+// Next returns the next step and counts it as sent. Its bytes end at or before
+// a multiple of size, a power of two no smaller than a page, so they stop only
+// where a standby can bear a pause: at a page's end, or where the upstream did.
+// It fails with ErrRetracted if the log lost bytes that it gave as confirmed.
+func (r *Reader) Next(size int) (Step, error) {
+	l := r.source.log
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	limit, ended := l.history.Shared(r.timeline)
+	if !ended {
+		if limit = l.pos.confirmed; r.released {
+			limit = max(limit, l.pos.released)
+		}
+	}
+	step := Step{From: r.next, To: r.next, Limit: limit}
+	stop := r.next - r.next%lsn(size) + lsn(size)
+	r.needed = r.next
+	switch cut := lsn(r.cut.Swap(notCut)); {
+	case cut < r.next && cut >= r.told:
+		step.Kind, step.To, r.next = Retract, cut, cut
+	case cut < r.told && (!ended || cut < limit):
+		return Step{}, ErrRetracted
+	case r.told < min(limit, r.next):
+		r.told = min(limit, r.next)
+		step.Kind, step.To = Confirm, r.told
+	case r.next < limit:
+		step.Kind, step.To = Confirmed, min(limit, stop)
+		r.told, r.next = step.To, step.To
+	case ended:
+		step.Kind = Ended
+	case r.window > 0 && r.told == limit:
+		if to := min(l.pos.received, stop, l.layout.PageStart(r.told+r.window)); to > r.next {
+			step.Kind, step.To, r.next = Early, to, to
+		}
+	}
+	return step, nil
+}
+
+// Read fills p with bytes of the last step. After ErrRetracted, Next says how the stream goes on.
+func (r *Reader) Read(p []byte, at pglogrepl.LSN) error {
+	l := r.source.log
+	if !r.InMemory(at) && at < l.State().Oldest {
+		return ErrRemoved
+	}
+	err := r.source.read(p, at)
+	switch {
+	case r.cut.Load() < uint64(at)+uint64(len(p)):
+		return ErrRetracted
+	case err != nil && at < l.State().Oldest: // its file was recycled meanwhile
+		return ErrRemoved
+	}
+	return l.noteDamage(err)
+}
+
+// InMemory reports whether the ring holds a position just now.
+func (r *Reader) InMemory(at pglogrepl.LSN) bool {
+	return r.source.log.ring.view(at, 0, func([]byte, *chunk, int64) {})
+}
+
+// Lend offers up to size bytes of the last step to send, as a range of a file
+// descriptor for sendfile. send must not block, and returns how many it took;
+// the kernel may keep referring to them, and they will never change. Lend
+// reports false if the bytes must be copied with Read instead.
+func (r *Reader) Lend(at pglogrepl.LSN, size int, send func(fd int, offset int64, size int) int) bool {
+	l := r.source.log
+	if l.ring.fd < 0 || at+lsn(size) > l.State().Confirmed {
+		return false
+	}
+	lent := false
+	l.ring.view(at, size, func(p []byte, c *chunk, offset int64) {
+		if lent = r.cut.Load() == notCut; lent {
+			c.lent.Store(true)
+			r.source.countMemory(send(l.ring.fd, offset, len(p)))
+		}
+	})
+	return lent
+}

@@ -1,0 +1,103 @@
+package wal
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+const (
+	shortHeaderSize = 24
+	// LongHeaderSize is the size of the header on a segment's first page.
+	LongHeaderSize = 40
+
+	pageContinues  = 0x1
+	pageLong       = 0x2
+	pageOverwrites = 0x8
+	pageFlags      = 0xF
+
+	// Every release's page magic has this high byte.
+	magicFamily = 0xD1
+)
+
+var le = binary.LittleEndian
+
+// Ways in which bytes fail to be WAL. ErrEnd is the ordinary one: nothing has
+// been written there yet. They are plain values because the tap meets one on
+// every commit.
+var (
+	ErrEnd          = errors.New("end of WAL")
+	ErrPageHeader   = errors.New("invalid WAL page header")
+	ErrOtherCluster = errors.New("WAL segment belongs to another cluster")
+	ErrRecordHeader = errors.New("invalid WAL record header")
+	ErrChecksum     = errors.New("WAL record fails its checksum")
+	ErrPadding      = errors.New("WAL alignment padding is not zero")
+)
+
+type pageHeader struct {
+	magic, flags uint16
+	timeline     uint32
+	remaining    uint32 // bytes still to come of a record begun on an earlier page
+}
+
+// ReadLayout decodes the first LongHeaderSize bytes of a segment file.
+func ReadLayout(header []byte) (Layout, error) {
+	if len(header) < LongHeaderSize || header[1] != magicFamily || le.Uint16(header[2:])&pageLong == 0 {
+		return Layout{}, ErrPageHeader
+	}
+	layout := statedLayout(header)
+	return layout, layout.Validate()
+}
+
+func statedLayout(header []byte) Layout {
+	return Layout{le.Uint64(header[24:]), int64(le.Uint32(header[32:])), int64(le.Uint32(header[36:]))}
+}
+
+func (l Layout) headerSize(page LSN) int {
+	if l.Offset(page) == 0 {
+		return LongHeaderSize
+	}
+	return shortHeaderSize
+}
+
+// decodePage checks every field that can be judged from one header, since no
+// checksum covers it.
+func (l Layout) decodePage(page LSN, raw []byte) (pageHeader, error) {
+	h := pageHeader{le.Uint16(raw), le.Uint16(raw[2:]), le.Uint32(raw[4:]), le.Uint32(raw[16:])}
+	if LSN(le.Uint64(raw[8:])) != page { // zeros, or a recycled segment's old page
+		return h, ErrEnd
+	}
+	long, continues := h.flags&pageLong != 0, h.flags&pageContinues != 0
+	switch {
+	case h.magic>>8 != magicFamily, h.flags&^pageFlags != 0, h.timeline == 0, le.Uint32(raw[20:]) != 0,
+		long != (l.Offset(page) == 0), continues != (h.remaining != 0), continues && h.flags&pageOverwrites != 0:
+		return h, ErrPageHeader
+	case long && statedLayout(raw) != l:
+		return h, ErrOtherCluster
+	}
+	return h, nil
+}
+
+// FindAnchor returns a position from which a Scanner checks the whole record
+// that holds at. It looks back at most reach bytes. read fills its buffer from
+// the log and never crosses a page.
+func (l Layout) FindAnchor(at LSN, reach int64, read func([]byte, LSN) error) (LSN, error) {
+	var raw [LongHeaderSize]byte
+	page := l.PageStart(at)
+	for ; page > 0 && int64(at-page) <= reach; page -= LSN(l.PageSize) {
+		size := l.headerSize(page)
+		if err := read(raw[:size], page); err != nil {
+			return 0, err
+		}
+		h, err := l.decodePage(page, raw[:size])
+		if err != nil {
+			return 0, err
+		}
+		firstRecord := page + LSN(size) + align(LSN(h.remaining))
+		if h.remaining == 0 || (firstRecord <= at && firstRecord < page+LSN(l.PageSize)) {
+			return page, nil
+		}
+	}
+	return 0, errors.New("the record begins too far back")
+}
+
+func align(n LSN) LSN { return (n + 7) &^ 7 }

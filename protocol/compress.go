@@ -1,0 +1,101 @@
+package protocol
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// compressionWindow bounds the history that either side keeps. WAL repeats
+// itself mostly within a few pages, so more would buy little.
+const compressionWindow = 1 << 20
+
+// Compressor packs CopyData frames into one zstd stream that lasts as long as
+// the connection. A compressed payload is 'z', the size of the frames inside as
+// a uint32, and the stream's next whole blocks.
+type Compressor struct {
+	encoder *zstd.Encoder
+	blocks  bytes.Buffer
+}
+
+// Append adds one frame that holds frames, which are at most MaxPayload/2
+// bytes. Nothing is kept back for a later call.
+func (c *Compressor) Append(dst, frames []byte) ([]byte, error) {
+	if c.encoder == nil {
+		var err error
+		c.encoder, err = zstd.NewWriter(&c.blocks, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
+			zstd.WithWindowSize(compressionWindow), zstd.WithEncoderLevel(zstd.SpeedDefault))
+		if err != nil {
+			return dst, err
+		}
+	}
+	c.blocks.Reset()
+	if _, err := c.encoder.Write(frames); err != nil {
+		return dst, err
+	}
+	if err := c.encoder.Flush(); err != nil {
+		return dst, err
+	}
+	dst = be.AppendUint32(appendFrame(dst, KindCompressed, 4+c.blocks.Len()), uint32(len(frames)))
+	return append(dst, c.blocks.Bytes()...), nil
+}
+
+// Decompressor undoes a Compressor, in memory that no input can grow past a few megabytes.
+type Decompressor struct {
+	decoder *zstd.Decoder
+	blocks  bytes.Reader
+	frames  []byte
+}
+
+// Decode calls visit with the payload of each frame inside a compressed
+// payload. After an error the stream is lost.
+func (d *Decompressor) Decode(payload []byte, visit func(payload []byte) error) error {
+	frames, err := d.inflate(payload)
+	if err != nil {
+		return fmt.Errorf("corrupt compressed frame: %w", err)
+	}
+	for len(frames) > 0 {
+		if len(frames) < 6 || frames[0] != 'd' || frames[5] == KindCompressed {
+			return errors.New("corrupt compressed frame: it holds something other than stream messages")
+		}
+		size := 1 + int64(be.Uint32(frames[1:]))
+		if size < 6 || size > int64(len(frames)) {
+			return errors.New("corrupt compressed frame: a message inside is cut short")
+		}
+		if err := visit(frames[5:size]); err != nil {
+			return err
+		}
+		frames = frames[size:]
+	}
+	return nil
+}
+
+func (d *Decompressor) inflate(payload []byte) ([]byte, error) {
+	p, err := body(payload, KindCompressed, 4, MaxPayload)
+	if err != nil {
+		return nil, err
+	}
+	size := int(be.Uint32(p))
+	if size > MaxPayload {
+		return nil, fmt.Errorf("it would expand to %d bytes, over the limit of %d", size, MaxPayload)
+	}
+	d.blocks.Reset(p[4:])
+	if d.decoder == nil {
+		d.decoder, err = zstd.NewReader(&d.blocks, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(compressionWindow))
+		if err != nil {
+			return nil, err
+		}
+	}
+	d.frames = slices.Grow(d.frames[:0], size)[:size]
+	if _, err := io.ReadFull(d.decoder, d.frames); err != nil {
+		return nil, err
+	}
+	if d.blocks.Len() > 0 {
+		return nil, errors.New("it holds more than it declares")
+	}
+	return d.frames, nil
+}
