@@ -108,7 +108,7 @@ func (b *Bed) build(pkg string, race bool) string {
 	}
 	_, err := once(binary, func() (string, error) {
 		// Debug information would double the time to link; stack traces do without it.
-		cmd := exec.Command("go", "build", fmt.Sprint("-race=", race), "-ldflags=-w", "-o", binary, pkg)
+		cmd := exec.Command("go", "build", fmt.Sprint("-race=", race), "-ldflags=-w", "-buildvcs=false", "-o", binary, pkg)
 		cmd.Dir, cmd.Env = root, append(os.Environ(), cgo)
 		if _, err := output(cmd); err != nil {
 			return "", err
