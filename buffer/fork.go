@@ -152,6 +152,7 @@ func (l *Log) commitFork(next wal.History, sums blockSums) error {
 	at, m := sums.end, l.stored
 	m.Timeline, m.NewestTimeline = next.Timeline, max(m.NewestTimeline, next.Timeline)
 	m.LSN, m.Anchor, m.Sealed, m.Sum = at, at, sums.start, sums.total()
+	m.Oldest = min(m.Oldest, sums.start) // Forget may have passed the fork meanwhile, but nothing was pruned
 	if err := l.storeMark(m); err != nil {
 		return l.fail(err) // the disk may now hold either mark
 	}

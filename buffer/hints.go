@@ -65,9 +65,9 @@ func (h *Hints) Add(at pglogrepl.LSN, data []byte) error {
 
 // hold checks early bytes against the log and appends the rest. It needs writeMu.
 func (l *Log) hold(p positions, data []byte, at lsn) error {
-	end := at + lsn(len(data))
-	if end > max(p.received, p.confirmed+lsn(l.Window())) {
-		return fmt.Errorf("early WAL up to %s is more than %d bytes beyond the confirmed position", end, l.Window())
+	end, window := at+lsn(len(data)), Window(l.options.Memory)
+	if end > max(p.received, p.confirmed+lsn(window)) {
+		return fmt.Errorf("early WAL up to %s is more than %d bytes beyond the confirmed position", end, window)
 	}
 	if at < p.oldest {
 		return ErrRemoved

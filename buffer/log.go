@@ -145,11 +145,10 @@ func (l *Log) History() wal.History {
 	return l.history
 }
 
-// Window is the most that the log holds beyond its confirmed position. Half the
-// ring at most, so that early bytes leave room for what readers are waiting for.
-func (l *Log) Window() int64 {
-	return min(4*l.layout.SegmentSize, 64<<20, l.options.Memory/2)
-}
+// Window is the most early WAL that a log with a ring of some size takes beyond
+// its confirmed position. Half the ring at most, so that early bytes leave room
+// for what readers are waiting for.
+func Window(memory int64) int64 { return min(32<<20, memory/2) }
 
 func (l *Log) positions() (positions, error) {
 	l.mu.Lock()

@@ -145,15 +145,22 @@ func (r *Reader) Next(size int) (Step, error) {
 	return step, nil
 }
 
-// Read fills p with bytes of the last step. After ErrRetracted, Next says how the stream goes on.
+// Read fills p with bytes of the last step. After ErrRetracted, the step counts
+// as sent only up to at, and Next says how the stream goes on.
 func (r *Reader) Read(p []byte, at pglogrepl.LSN) error {
 	l := r.source.log
 	if !r.InMemory(at) && at < l.State().Oldest {
 		return ErrRemoved
 	}
 	err := r.source.read(p, at)
+	if err != nil && r.cut.Load() != notCut { // a fork may have just replaced the file
+		err = r.source.read(p, at)
+	}
 	switch {
 	case r.cut.Load() < uint64(at)+uint64(len(p)):
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		r.told, r.next = min(r.told, at), min(r.next, at)
 		return ErrRetracted
 	case err != nil && at < l.State().Oldest: // its file was recycled meanwhile
 		return ErrRemoved

@@ -88,3 +88,18 @@ func (f *directFile) load(block int64) error {
 func (f *directFile) Close() error {
 	return errors.Join(unix.Munmap(f.memory), f.osFile.Close())
 }
+
+// CheckDirect tries a direct write in a directory.
+func CheckDirect(fsys FS) error {
+	const name = "direct" + TempSuffix
+	file, err := fsys.Open(name, Create)
+	if err != nil {
+		return err
+	}
+	file.Close()
+	if file, err = fsys.Open(name, WriteDirect); err == nil {
+		_, err = file.WriteAt([]byte{0}, 0)
+		file.Close()
+	}
+	return errors.Join(err, fsys.Remove(name))
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
+	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/logging"
+	"github.com/walproxy/walproxy/internal/tap"
+	"github.com/walproxy/walproxy/proxy"
+)
+
+func init() {
+	subcommands = append(subcommands,
+		func() *cobra.Command {
+			return daemonCommand("run", "Follow a primary and serve its WAL to standbys", "walproxy.yaml", proxy.New)
+		},
+		func() *cobra.Command {
+			return daemonCommand("tap", "Ship WAL from the primary's host before it is flushed", "tap.yaml", tap.New)
+		})
+}
+
+// daemon is a long-running subcommand.
+type daemon interface {
+	Run(context.Context) error
+}
+
+func daemonCommand[D daemon](name, short, file string, open func(configPath string) (D, error)) *cobra.Command {
+	command := &cobra.Command{
+		Use: name, Short: short, Args: cobra.NoArgs,
+		Example: "  walproxy " + name + " --config /etc/walproxy/" + file,
+	}
+	path := configFlag(command)
+	command.RunE = func(*cobra.Command, []string) error {
+		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+		defer stop()
+		d, err := open(*path)
+		if err == nil {
+			err = d.Run(ctx)
+		}
+		if err != nil { // in the log's format, so that whatever collects it sees the cause
+			logging.New(config.Log{}).Error("cannot run", zap.Error(err))
+			return exitError{status: 1}
+		}
+		return nil
+	}
+	return command
+}

@@ -1,0 +1,87 @@
+// Package socket offers the ways of writing to a TCP socket that net.Conn lacks.
+package socket
+
+import (
+	"errors"
+	"net"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Socket is a bare TCP connection. One goroutine may write at a time.
+type Socket struct{ raw syscall.RawConn }
+
+// Of returns nil for a connection that is not bare TCP.
+func Of(conn net.Conn) *Socket {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return nil
+	}
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return nil
+	}
+	return &Socket{raw}
+}
+
+// TryWrite writes what fits without waiting. It leaves errors for a later write to meet.
+func (s *Socket) TryWrite(p []byte) (written int) {
+	if len(p) > 0 {
+		_ = s.raw.Control(func(fd uintptr) { written, _ = send(fd, p, 0) })
+	}
+	return written
+}
+
+// WriteMore writes p, and has the kernel hold it for what follows.
+func (s *Socket) WriteMore(p []byte) error {
+	var failure error
+	err := s.raw.Write(func(fd uintptr) bool {
+		for len(p) > 0 && failure == nil {
+			var n int
+			n, failure = send(fd, p, unix.MSG_MORE)
+			p = p[n:]
+		}
+		return !wouldBlock(&failure)
+	})
+	return errors.Join(err, failure)
+}
+
+// SendFile sends what fits of a file's range without waiting, and returns how much that was.
+type SendFile func(fd int, offset int64, size int) int
+
+// WhileWritable calls step, waiting for room in between, until it returns false.
+func (s *Socket) WhileWritable(step func(SendFile) bool) error {
+	var failure error
+	err := s.raw.Write(func(socket uintptr) bool {
+		sendFile := func(fd int, offset int64, size int) (n int) {
+			n, failure = unix.Sendfile(int(socket), fd, &offset, size)
+			return max(n, 0)
+		}
+		for failure == nil || errors.Is(failure, unix.EINTR) {
+			if failure = nil; !step(sendFile) {
+				break
+			}
+		}
+		return !wouldBlock(&failure)
+	})
+	return errors.Join(err, failure)
+}
+
+// wouldBlock clears an error that only means "wait".
+func wouldBlock(err *error) bool {
+	if !errors.Is(*err, unix.EAGAIN) {
+		return false
+	}
+	*err = nil
+	return true
+}
+
+func send(fd uintptr, p []byte, flags int) (int, error) {
+	for {
+		n, err := unix.SendmsgN(int(fd), p, nil, nil, flags|unix.MSG_NOSIGNAL)
+		if !errors.Is(err, unix.EINTR) {
+			return max(n, 0), err
+		}
+	}
+}

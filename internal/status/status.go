@@ -1,0 +1,161 @@
+// Package status is the document that a proxy serves at /status. Its field
+// names are a promise to users: add to them, but never rename or remove one.
+package status
+
+import (
+	"time"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/walproxy/walproxy/internal/iostat"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// LSN is a position that reads as X/X in JSON.
+type LSN pglogrepl.LSN
+
+func (l LSN) String() string { return pglogrepl.LSN(l).String() }
+
+// MarshalText implements encoding.TextMarshaler.
+func (l LSN) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (l *LSN) UnmarshalText(text []byte) error {
+	at, err := wal.ParseLSN(string(text))
+	*l = LSN(at)
+	return err
+}
+
+// The states of the upstream and the tap.
+const (
+	Connecting   = "connecting"
+	Streaming    = "streaming"
+	Disconnected = "disconnected"
+	Fenced       = "fenced"
+	Halted       = "halted"
+	Off          = "off"
+	Resting      = "resting"
+)
+
+// Proxy is the whole document. A position that does not exist is 0/0.
+type Proxy struct {
+	Ready    bool   `json:"ready"`
+	SystemID uint64 `json:"system_id,string"`
+	Timeline uint32 `json:"timeline"`
+
+	Received     LSN `json:"received_lsn"`
+	Durable      LSN `json:"durable_lsn"`
+	Confirmed    LSN `json:"confirmed_lsn"`
+	Acknowledged LSN `json:"acknowledged_lsn"`
+	Mark         LSN `json:"mark_lsn"`
+	Oldest       LSN `json:"oldest_lsn"`
+	Released     LSN `json:"released_lsn"`
+
+	ConfirmedBytes uint64 `json:"confirmed_bytes"`
+	EarlyBytes     uint64 `json:"early_bytes"`
+	RetractedBytes uint64 `json:"retracted_bytes"`
+	Retractions    uint64 `json:"retractions"`
+	LostCommits    uint64 `json:"lost_commits"`
+	Fenced         bool   `json:"fenced"`
+
+	Upstream Upstream `json:"upstream"`
+	Tap      Tap      `json:"tap"`
+	Quorum   Quorum   `json:"quorum"`
+	Feedback Feedback `json:"feedback"`
+	Clients  []Client `json:"clients"`
+	Slots    []Slot   `json:"slots"`
+	Losses   []Loss   `json:"losses"`
+	Damage   []string `json:"damage"`
+	IO       IO       `json:"io"`
+}
+
+// Upstream is the connection to the primary, or to another proxy.
+type Upstream struct {
+	State string    `json:"state"`
+	Error string    `json:"error"`
+	Host  string    `json:"host"`
+	Since time.Time `json:"since"`
+	// WireBytes counts this connection's stream as it was sent, compressed or not.
+	WireBytes uint64 `json:"wire_bytes"`
+}
+
+// Tap is the connection to the tap, and what tap_mode auto makes of it.
+type Tap struct {
+	State string `json:"state"`
+	Error string `json:"error"`
+	Mode  string `json:"mode"`
+	// Reason explains the last decision to use the tap or to rest it.
+	Reason string `json:"reason"`
+	// LeadSeconds is how long before their confirmation early bytes came, and
+	// GainSeconds how much of a flush that hid. Both are recent means.
+	LeadSeconds float64 `json:"lead_seconds"`
+	GainSeconds float64 `json:"gain_seconds"`
+}
+
+// Quorum is the state of the proxy's own synchronous_standby_names.
+type Quorum struct {
+	Rule       string   `json:"rule"`
+	Met        bool     `json:"met"`
+	Need       int      `json:"need"`
+	Candidates []string `json:"candidates"`
+	// Reason says why commits wait.
+	Reason string `json:"reason"`
+}
+
+// Feedback is what the primary is asked to keep, and for whom. Zero is no hold.
+type Feedback struct {
+	Xmin              uint64 `json:"xmin"`
+	XminHolder        string `json:"xmin_holder"`
+	CatalogXmin       uint64 `json:"catalog_xmin"`
+	CatalogXminHolder string `json:"catalog_xmin_holder"`
+}
+
+// Client is a connection that is streaming.
+type Client struct {
+	ID              uint32    `json:"id"`
+	ApplicationName string    `json:"application_name"`
+	User            string    `json:"user"`
+	Address         string    `json:"address"`
+	TLS             bool      `json:"tls"`
+	Since           time.Time `json:"since"`
+	State           string    `json:"state"` // catchup or streaming
+	Synchronous     bool      `json:"synchronous"`
+	Early           bool      `json:"early"`
+	Slot            string    `json:"slot"`
+	Timeline        uint32    `json:"timeline"`
+	Sent            LSN       `json:"sent_lsn"`
+	Write           LSN       `json:"write_lsn"`
+	Flush           LSN       `json:"flush_lsn"`
+	Replay          LSN       `json:"replay_lsn"`
+	Xmin            uint64    `json:"xmin"`
+	CatalogXmin     uint64    `json:"catalog_xmin"`
+	MemoryBytes     uint64    `json:"memory_bytes"`
+	DiskBytes       uint64    `json:"disk_bytes"`
+}
+
+// Slot is one of the proxy's replication slots.
+type Slot struct {
+	Name          string    `json:"name"`
+	Restart       LSN       `json:"restart_lsn"`
+	Active        bool      `json:"active"`
+	Temporary     bool      `json:"temporary"`
+	Invalidated   bool      `json:"invalidated"`
+	Xmin          uint64    `json:"xmin"`
+	CatalogXmin   uint64    `json:"catalog_xmin"`
+	InactiveSince time.Time `json:"inactive_since,omitzero"`
+}
+
+// Loss is WAL that a promotion left behind.
+type Loss struct {
+	Timeline  uint32 `json:"timeline"`
+	From      LSN    `json:"from_lsn"`
+	To        LSN    `json:"to_lsn"`
+	Commits   uint64 `json:"commits"`
+	Directory string `json:"directory"`
+}
+
+// IO counts reads, writes and flushes since the start.
+type IO struct {
+	RingHitRate float64      `json:"ring_hit_rate"`
+	Operations  []iostat.Row `json:"operations"`
+}

@@ -1,0 +1,220 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/walproxy/walproxy/internal/wal"
+	"github.com/walproxy/walproxy/protocol"
+)
+
+const (
+	// connectTimeout applies without connect_timeout. It is short so that one
+	// silent host does not hide a promotion on another.
+	connectTimeout = 3 * time.Second
+	// maxMessage admits a long history file or a piece of a base backup.
+	maxMessage = 16 << 20
+)
+
+// Conn is a physical replication connection between commands.
+type Conn struct {
+	*pgconn.PgConn
+	Host Host
+}
+
+// ReplicationConfig is Config for a physical replication connection.
+func (c Conninfo) ReplicationConfig(host Host, params map[string]string) (*pgconn.Config, error) {
+	config, err := c.With("dbname", "replication").Config(host) // as libpq looks it up in the password file
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(config.RuntimeParams, params)
+	config.RuntimeParams["replication"] = "true"
+	config.MaxProtocolMessageBodyLen = maxMessage
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectTimeout
+	}
+	return config, nil
+}
+
+// Dial opens a physical replication connection, with more startup parameters.
+func (c Conninfo) Dial(ctx context.Context, host Host, params map[string]string) (*Conn, error) {
+	config, err := c.ReplicationConfig(host, params)
+	if err != nil {
+		return nil, err
+	}
+	return Connect(ctx, host, config)
+}
+
+// DialTap is Dial for a tap, which takes the password that is used for its primary.
+func (c Conninfo) DialTap(ctx context.Context, tap, primary Host, params map[string]string) (*Conn, error) {
+	config, err := c.ReplicationConfig(primary, nil)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := c.With("password", config.Password).Dial(ctx, tap, params)
+	if err == nil && conn.Role() != "tap" {
+		conn.Close()
+		return nil, fmt.Errorf("%s is not a walproxy tap", tap)
+	}
+	return conn, err
+}
+
+// Connect is Dial for a config that the caller has adjusted.
+func Connect(ctx context.Context, host Host, config *pgconn.Config) (*Conn, error) {
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	var refusal *pgconn.PgError
+	if errors.As(err, &refusal) { // more telling than the list of attempts
+		err = refusal
+	} else if cause := errors.Unwrap(err); cause != nil {
+		attempts := strings.Split(cause.Error(), "\n")
+		err = errors.New(attempts[len(attempts)-1])
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot connect to %s: %w", host, err)
+	}
+	return &Conn{conn, host}, nil
+}
+
+// Close says goodbye without waiting long for a dead peer.
+func (c *Conn) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = c.PgConn.Close(ctx) // the connection is gone either way
+}
+
+// Role is "proxy" or "tap" for walproxy, and empty for PostgreSQL.
+func (c *Conn) Role() string { return c.ParameterStatus(protocol.ParamRole) }
+
+// InRecovery reports a standby, or a proxy that has lost its own upstream.
+func (c *Conn) InRecovery() bool { return c.ParameterStatus("in_hot_standby") == "on" }
+
+// HasCode reports whether err is the server's error with a SQLSTATE.
+func HasCode(err error, code string) bool {
+	var refusal *pgconn.PgError
+	return errors.As(err, &refusal) && refusal.Code == code
+}
+
+// Row runs a command that returns one row of at least so many columns. NULL is nil.
+func (c *Conn) Row(ctx context.Context, command string, columns int) ([][]byte, error) {
+	var row [][]byte
+	rows := 0
+	results := c.Exec(ctx, command)
+	for results.NextResult() {
+		for reader := results.ResultReader(); reader.NextRow(); rows++ {
+			row = row[:0]
+			for _, value := range reader.Values() {
+				row = append(row, append(value[:0:0], value...))
+			}
+		}
+	}
+	if err := results.Close(); err != nil {
+		return nil, fmt.Errorf("%s: %w", command, err)
+	}
+	if rows != 1 || len(row) < columns {
+		return nil, fmt.Errorf("%s: expected one row of %d columns", command, columns)
+	}
+	return row, nil
+}
+
+// Identity is what a server says of its WAL.
+type Identity struct {
+	SystemID uint64
+	History  wal.History
+	Flushed  pglogrepl.LSN
+}
+
+// Identify runs IDENTIFY_SYSTEM. The history has no ancestors until ReadHistory.
+func (c *Conn) Identify(ctx context.Context) (Identity, error) {
+	row, err := c.Row(ctx, "IDENTIFY_SYSTEM", 3)
+	if err != nil {
+		return Identity{}, err
+	}
+	systemID, idErr := strconv.ParseUint(string(row[0]), 10, 64)
+	timeline, timelineErr := strconv.ParseUint(string(row[1]), 10, 32)
+	flushed, lsnErr := wal.ParseLSN(string(row[2]))
+	if errors.Join(idErr, timelineErr, lsnErr) != nil || timeline == 0 {
+		return Identity{}, errors.New("IDENTIFY_SYSTEM: the reply is malformed")
+	}
+	return Identity{systemID, wal.History{Timeline: uint32(timeline)}, flushed}, nil
+}
+
+// HistoryFile returns a timeline's history file, or nil if the server has none.
+func (c *Conn) HistoryFile(ctx context.Context, timeline uint32) ([]byte, error) {
+	if timeline == 1 {
+		return nil, nil
+	}
+	row, err := c.Row(ctx, fmt.Sprintf("TIMELINE_HISTORY %d", timeline), 2)
+	if HasCode(err, "58P01") {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return row[1], nil
+}
+
+// ReadHistory returns a timeline with its ancestors.
+func (c *Conn) ReadHistory(ctx context.Context, timeline uint32) (wal.History, error) {
+	content, err := c.HistoryFile(ctx, timeline)
+	if err != nil {
+		return wal.History{}, err
+	}
+	return wal.ParseHistory(timeline, content)
+}
+
+// HistoryFiles returns those that the server has after one timeline and up to
+// another. Standbys ask for every number, ancestor or not.
+func (c *Conn) HistoryFiles(ctx context.Context, after, upTo uint32) (map[uint32][]byte, error) {
+	const most = 4096 // timelines may be numbered with wide gaps
+	files := map[uint32][]byte{}
+	for timeline := upTo; timeline > after && upTo-timeline < most; timeline-- {
+		content, err := c.HistoryFile(ctx, timeline)
+		if err != nil {
+			return nil, err
+		}
+		if content != nil {
+			files[timeline] = content
+		}
+	}
+	return files, nil
+}
+
+// Show returns a setting.
+func (c *Conn) Show(ctx context.Context, name string) (string, error) {
+	row, err := c.Row(ctx, "SHOW "+name, 1)
+	if err != nil {
+		return "", err
+	}
+	return string(row[0]), nil
+}
+
+// SlotPosition returns a slot's restart position, or zero where the slot is
+// missing, reserves nothing, or the server is too old to say.
+func (c *Conn) SlotPosition(ctx context.Context, slot string) (pglogrepl.LSN, error) {
+	if c.Role() == "" && strings.HasPrefix(c.ParameterStatus("server_version"), "14") {
+		return 0, nil
+	}
+	row, err := c.Row(ctx, fmt.Sprintf(`READ_REPLICATION_SLOT "%s"`, slot), 3)
+	if err != nil || row[1] == nil {
+		return 0, err
+	}
+	return wal.ParseLSN(string(row[1]))
+}
+
+// CreateSlot makes a slot that reserves WAL at once, and reports false if it exists.
+func (c *Conn) CreateSlot(ctx context.Context, slot string) (bool, error) {
+	_, err := c.Row(ctx, fmt.Sprintf(`CREATE_REPLICATION_SLOT "%s" PHYSICAL RESERVE_WAL`, slot), 1)
+	if HasCode(err, "42710") {
+		return false, nil
+	}
+	return err == nil, err
+}

@@ -1,0 +1,111 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync/atomic"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/walproxy/walproxy/protocol"
+)
+
+// ErrTimelineEnded means that the server has sent all of the timeline asked for.
+var ErrTimelineEnded = errors.New("the timeline has ended")
+
+// Stream is a connection in START_REPLICATION. One goroutine may Receive while
+// another Sends; Close ends both.
+type Stream struct {
+	conn         net.Conn
+	frontend     *pgproto3.Frontend
+	decompressor protocol.Decompressor
+	wireBytes    atomic.Uint64
+}
+
+// Start begins streaming, without a slot if slot is empty. If the server
+// refuses, the Conn is ready for another command; otherwise the Stream takes it over.
+func (c *Conn) Start(ctx context.Context, slot string, at pglogrepl.LSN, timeline uint32) (*Stream, error) {
+	command := "START_REPLICATION"
+	if slot != "" {
+		command += fmt.Sprintf(` SLOT "%s"`, slot)
+	}
+	c.Frontend().SendQuery(&pgproto3.Query{String: fmt.Sprintf("%s %s TIMELINE %d", command, at, timeline)})
+	if err := c.Frontend().Flush(); err != nil {
+		return nil, err
+	}
+	refusal := ErrTimelineEnded
+	for {
+		message, err := c.ReceiveMessage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		switch message := message.(type) {
+		case *pgproto3.ErrorResponse:
+			refusal = pgconn.ErrorResponseToPgError(message)
+		case *pgproto3.ReadyForQuery:
+			return nil, refusal
+		case *pgproto3.CopyBothResponse:
+			hijacked, err := c.Hijack()
+			if err != nil {
+				return nil, err
+			}
+			hijacked.Frontend.SetMaxBodyLen(protocol.MaxPayload + 1)
+			return &Stream{conn: hijacked.Conn, frontend: hijacked.Frontend}, nil
+		}
+	}
+}
+
+// Receive waits for a message and calls visit with each payload in it, which is
+// valid during the call and never empty.
+func (s *Stream) Receive(visit func(payload []byte) error) error {
+	message, err := s.frontend.Receive()
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("the server closed the connection")
+	}
+	if err != nil {
+		return err
+	}
+	switch message := message.(type) {
+	case *pgproto3.CopyData:
+		s.wireBytes.Add(uint64(5 + len(message.Data)))
+		switch {
+		case len(message.Data) == 0:
+			return errors.New("the server sent an empty replication message")
+		case message.Data[0] == protocol.KindCompressed:
+			return s.decompressor.Decode(message.Data, visit)
+		}
+		return visit(message.Data)
+	case *pgproto3.CopyDone:
+		return ErrTimelineEnded
+	case *pgproto3.CommandComplete:
+		return errors.New("the server has shut down")
+	case *pgproto3.ErrorResponse:
+		return pgconn.ErrorResponseToPgError(message)
+	case *pgproto3.NoticeResponse, *pgproto3.ParameterStatus:
+		return nil
+	}
+	return fmt.Errorf("the server sent an unexpected %T while streaming", message)
+}
+
+// WireBytes counts the bytes of stream messages received, as they were sent.
+// It also serves as a sign of life.
+func (s *Stream) WireBytes() uint64 { return s.wireBytes.Load() }
+
+// Send writes whole frames.
+func (s *Stream) Send(frames []byte) error {
+	_, err := s.conn.Write(frames)
+	return err
+}
+
+// Close drops the connection at once. TLS would first wait to say goodbye.
+func (s *Stream) Close() {
+	if layered, ok := s.conn.(interface{ NetConn() net.Conn }); ok {
+		layered.NetConn().Close()
+	}
+	s.conn.Close()
+}

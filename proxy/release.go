@@ -1,0 +1,64 @@
+package proxy
+
+import "sync"
+
+// releaseGrant says which standby gets the held tail in a handover. Only one
+// stream has it at a time, even if several share the name.
+type releaseGrant struct {
+	mu     sync.Mutex
+	name   string
+	holder *stream
+}
+
+// grant names the standby, and lets it in if it is already streaming.
+func (g *releaseGrant) grant(name string, streams *streamSet) {
+	g.mu.Lock()
+	changed := g.name != name
+	g.mu.Unlock()
+	if changed {
+		g.revoke()
+	}
+	g.mu.Lock()
+	g.name = name
+	holder := g.holder
+	g.mu.Unlock()
+	if holder != nil {
+		signal(holder.wake)
+	}
+	for _, s := range streams.all() {
+		g.offer(s)
+	}
+}
+
+func (g *releaseGrant) revoke() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.holder != nil {
+		g.holder.reader.AllowReleased(false)
+	}
+	g.name, g.holder = "", nil
+}
+
+func (g *releaseGrant) names(name string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.name != "" && g.name == name
+}
+
+func (g *releaseGrant) offer(s *stream) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.name != "" && g.name == s.name && g.holder == nil {
+		g.holder = s
+		s.reader.AllowReleased(true)
+		signal(s.wake)
+	}
+}
+
+func (g *releaseGrant) withdraw(s *stream) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.holder == s {
+		g.holder = nil
+	}
+}

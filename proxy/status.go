@@ -1,0 +1,36 @@
+package proxy
+
+import "github.com/walproxy/walproxy/internal/status"
+
+func (s *Server) status() status.Proxy {
+	// Read first, so that it cannot seem ahead of the positions that bound it.
+	acknowledged := lsn(s.acker.acknowledged.Load())
+	doc := status.Proxy{
+		Ready: s.ready() == nil, Upstream: s.follower.status(), Tap: s.follower.tapStatus(), Feedback: s.feedback.status(),
+		Quorum:  describeQuorum(s.settings.Load().rule, s.streams.candidates(nil)),
+		Clients: []status.Client{}, Slots: s.slots.status(), Losses: []status.Loss{}, Damage: []string{},
+		IO: status.IO{RingHitRate: s.io.HitRate(), Operations: s.io.Rows()},
+	}
+	for _, stream := range s.streams.all() {
+		doc.Clients = append(doc.Clients, stream.status())
+	}
+	log := s.log.Load()
+	if log == nil {
+		return doc
+	}
+	state := log.State()
+	doc.SystemID, doc.Timeline, doc.Fenced = log.Layout().SystemID, state.Timeline, state.Fenced
+	doc.Received, doc.Durable, doc.Confirmed = status.LSN(state.Received), status.LSN(state.Durable), status.LSN(state.Confirmed)
+	doc.Mark, doc.Oldest, doc.Released = status.LSN(state.Mark), status.LSN(state.Oldest), status.LSN(state.Released)
+	doc.Acknowledged = status.LSN(acknowledged)
+	doc.ConfirmedBytes, doc.EarlyBytes = state.ConfirmedBytes, state.EarlyBytes
+	doc.RetractedBytes, doc.Retractions = state.RetractedBytes, state.Retractions
+	doc.Damage = append(doc.Damage, log.Damage()...)
+	for _, loss := range log.Losses() {
+		doc.LostCommits += loss.Commits
+		doc.Losses = append(doc.Losses, status.Loss{
+			Timeline: loss.Timeline, From: status.LSN(loss.From), To: status.LSN(loss.To), Commits: loss.Commits, Directory: s.dir.Path(loss.Directory()),
+		})
+	}
+	return doc
+}
