@@ -38,6 +38,10 @@ func (b *Bed) newPostgres(name string, role Settings, opts []Option) *Postgres {
 		"wal_retrieve_retry_interval":  "100ms",
 		"wal_receiver_status_interval": "1s",
 	}
+	if gather(nil, opts).disk != nil {
+		// Crash recovery would otherwise pay the disk's delay for each of a thousand files.
+		defaults["recovery_init_sync_method"] = "syncfs"
+	}
 	maps.Copy(defaults, role)
 	o := gather(defaults, opts)
 	s.DataDir, s.Settings = b.dataDir(name, o), o.settings

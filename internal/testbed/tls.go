@@ -31,7 +31,7 @@ func (b *Bed) Authority(name string) *Certificate {
 func (c *Certificate) Issue(name string) *Certificate {
 	c.bed.Helper()
 	return c.bed.certify(name, c, &x509.Certificate{
-		DNSNames:    []string{"localhost"},
+		DNSNames:    []string{"localhost", "127.0.0.1"}, // libpq 14 ignores IP entries
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},

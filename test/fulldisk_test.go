@@ -1,0 +1,32 @@
+package test
+
+import (
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/testbed"
+)
+
+func TestFullDiskStopsAcknowledgementNotServing(t *testing.T) {
+	bed := parallelBed(t)
+	disk := bed.SmallDisk("disk", 48)
+	primary := bed.Primary("primary", keepWAL, smallSegments)
+	proxy := bed.Proxy("proxy", primary, testbed.On(disk.Disk), testbed.Set("buffer.memory", "2MB"))
+	primary.MakeSynchronous("proxy")
+	standby := bed.Standby("standby", proxy)
+	primary.WriteWAL(3)
+	before := proxy.CatchUp(primary)
+
+	disk.Fill()
+	end := primary.WriteWAL(16) // more than is prepared ahead, or fits in memory
+	commit := startBlockedCommit(bed, primary)
+	proxy.WaitForLog("no space left")
+	bed.Connect(proxy).Stream(before.Oldest.LSN).ReadTo(before.Confirmed.LSN)
+	if s := proxy.Status(); commit.Done() || s.Durable.LSN >= end {
+		t.Fatalf("WAL up to %s cannot have been stored: %+v", end, s)
+	}
+
+	disk.Free()
+	bed.Must(commit.Wait())
+	requireSameData(bed, primary, standby)
+	requireSameSegments(bed, primary, proxy.WALDir())
+}
