@@ -33,3 +33,5 @@ demo: ## Run a primary, the tap, the proxy and three standbys; KEEP=1 leaves the
 
 clean:
 	rm -rf bin
+
+include $(wildcard make/*.mk)

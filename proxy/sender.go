@@ -36,6 +36,7 @@ type sender struct {
 	s          *stream
 	socket     *socket.Socket // nil under TLS
 	compressor *protocol.Compressor
+	source     streamSource
 
 	mu   sync.Mutex
 	next lsn // where the next bytes start
@@ -104,6 +105,7 @@ func hasBytes(step buffer.Step) bool {
 // send runs until the copy is over. It returns nil once both sides have said CopyDone.
 func (s *stream) send() error {
 	w := &s.sender
+	defer w.source.close()
 	for ; ; <-s.wake {
 		w.mu.Lock()
 		ended, err := w.sendAll()
@@ -251,7 +253,7 @@ func (w *sender) appendStep(out []byte, step buffer.Step) ([]byte, error) {
 	default:
 		frame := w.appendHeader(out, step)
 		size := int(step.To - step.From)
-		err := w.s.reader.Read(frame[len(frame):][:size], step.From)
+		err := w.source.read(w.s, frame[len(frame):][:size], step.From)
 		if errors.Is(err, buffer.ErrRetracted) { // the next step says how to go on
 			return out, nil
 		}
@@ -307,7 +309,7 @@ func (w *sender) lend(step buffer.Step) error {
 	defer batches.Put(batch)
 	for at < step.To {
 		piece := batch[:min(step.To-at, copyStep-at%copyStep)]
-		if err := w.s.reader.Read(piece, at); err != nil {
+		if err := w.source.read(w.s, piece, at); err != nil {
 			return hangUp{w.readError(err, at), true} // an error message now would pass for WAL
 		}
 		if err := w.write(piece); err != nil {

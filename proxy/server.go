@@ -60,6 +60,7 @@ type Server struct {
 	feedback *feedback
 	lead     *leadMeter
 	release  releaseGrant
+	archive  archiving
 }
 
 // settings are a config file and what is derived from it.
@@ -117,7 +118,10 @@ func (s *Server) Run(ctx context.Context) error {
 	if err := s.openStore(); err != nil {
 		return err
 	}
-	err = errors.Join(s.serve(ctx), s.closeStore())
+	if err = s.openArchive(); err == nil {
+		err = s.serve(ctx)
+	}
+	err = errors.Join(err, s.closeStore())
 	if err == nil {
 		s.logger.Info("stopped")
 	}
@@ -134,6 +138,11 @@ func (s *Server) serve(ctx context.Context) error {
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.front.Serve(ctx, listener, s.handle) })
+	if local, err := s.listenConsole(ctx); err != nil { // as on a full disk, which must not stop serving
+		s.logger.Error("the console is reachable over the network only", zap.Error(err))
+	} else {
+		group.Go(func() error { return s.front.ServeLocal(ctx, local, s.handle) })
+	}
 	group.Go(func() error {
 		return admin.Serve(ctx, file.Admin.Listen, s.logger.Logger, admin.Endpoints{Ready: s.ready, Status: func() any { return s.status() }})
 	})
@@ -148,6 +157,7 @@ func (s *Server) serve(ctx context.Context) error {
 		case <-s.hasLog:
 		}
 		group.Go(func() error { return s.every(ctx, choreInterval, s.newRetainer().step) })
+		group.Go(func() error { return s.archive.run(ctx) })
 		return s.log.Load().Run(ctx, s.acker.update)
 	})
 	return group.Wait()

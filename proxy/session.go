@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/console"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/protocol"
 )
@@ -45,6 +46,8 @@ func (s *Server) handle(ctx context.Context, conn *pgserver.Conn) {
 	mode, err := conn.Replication()
 	switch {
 	case err != nil:
+	case conn.Local, mode == pgserver.SQL && conn.Params["database"] == console.Database:
+		err = s.serveConsole(ctx, conn)
 	case mode != pgserver.Physical:
 		err = pgserver.Errorf("0A000", "walproxy serves physical replication connections only; connect with replication=true")
 	default:

@@ -67,6 +67,7 @@ type Proxy struct {
 	Losses   []Loss   `json:"losses"`
 	Damage   []string `json:"damage"`
 	IO       IO       `json:"io"`
+	Archive  *Archive `json:"archive,omitempty"`
 }
 
 // Upstream is the connection to the primary, or to another proxy.

@@ -1,0 +1,4 @@
+package status
+
+// Archive is the state of archiving.
+type Archive struct{}
