@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,8 +25,10 @@ import (
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/iostat"
 	"github.com/walproxy/walproxy/internal/logging"
+	"github.com/walproxy/walproxy/internal/metrics"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/quorum"
+	"github.com/walproxy/walproxy/internal/reload"
 	"github.com/walproxy/walproxy/internal/upstream"
 )
 
@@ -45,7 +46,7 @@ type Server struct {
 	io         iostat.Table
 	front      *pgserver.Server
 
-	reloadMu sync.Mutex
+	reloads  reload.Tracker
 	settings atomic.Pointer[settings]
 
 	// Both are nil until the upstream has been reached once.
@@ -144,7 +145,9 @@ func (s *Server) serve(ctx context.Context) error {
 		group.Go(func() error { return s.front.ServeLocal(ctx, local, s.handle) })
 	}
 	group.Go(func() error {
-		return admin.Serve(ctx, file.Admin.Listen, s.logger.Logger, admin.Endpoints{Ready: s.ready, Status: func() any { return s.status() }})
+		return admin.Serve(ctx, file.Admin.Listen, s.logger.Logger, admin.Endpoints{
+			Ready: s.ready, Status: func() any { return s.status() }, Metrics: metrics.Handler(s.collect),
+		})
 	})
 	group.Go(func() error { s.follower.run(ctx); return nil })
 	group.Go(func() error { s.streams.pace(ctx); return nil })

@@ -9,7 +9,7 @@ func (s *Server) status() status.Proxy {
 		Ready: s.ready() == nil, Upstream: s.follower.status(), Tap: s.follower.tapStatus(), Feedback: s.feedback.status(),
 		Quorum:  describeQuorum(s.settings.Load().rule, s.streams.candidates(nil)),
 		Clients: []status.Client{}, Slots: s.slots.status(), Losses: []status.Loss{}, Damage: []string{},
-		Archive: s.archive.status(), IO: status.IO{RingHitRate: s.io.HitRate(), Operations: s.io.Rows()},
+		Reload: s.reloads.Status(), Archive: s.archive.status(), IO: status.IO{RingHitRate: s.io.HitRate(), Operations: s.io.Rows()},
 	}
 	for _, stream := range s.streams.all() {
 		doc.Clients = append(doc.Clients, stream.status())

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"os"
 	"os/signal"
 	"syscall"
 
@@ -27,6 +28,8 @@ func init() {
 // daemon is a long-running subcommand.
 type daemon interface {
 	Run(context.Context) error
+	// Reload logs its own outcome. It may be called before, during and after Run.
+	Reload() error
 }
 
 func daemonCommand[D daemon](name, short, file string, open func(configPath string) (D, error)) *cobra.Command {
@@ -36,10 +39,14 @@ func daemonCommand[D daemon](name, short, file string, open func(configPath stri
 	}
 	path := configFlag(command)
 	command.RunE = func(*cobra.Command, []string) error {
+		// Caught before the file is read, and acted on after, so that no edit is missed.
+		hangups := make(chan os.Signal, 1)
+		signal.Notify(hangups, syscall.SIGHUP)
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 		defer stop()
 		d, err := open(*path)
 		if err == nil {
+			go reloadOn(hangups, d)
 			err = d.Run(ctx)
 		}
 		if err != nil { // in the log's format, so that whatever collects it sees the cause
@@ -49,4 +56,10 @@ func daemonCommand[D daemon](name, short, file string, open func(configPath stri
 		return nil
 	}
 	return command
+}
+
+func reloadOn(hangups <-chan os.Signal, d daemon) {
+	for range hangups {
+		_ = d.Reload() // logged, and no reason to stop
+	}
 }

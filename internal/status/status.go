@@ -67,7 +67,16 @@ type Proxy struct {
 	Losses   []Loss   `json:"losses"`
 	Damage   []string `json:"damage"`
 	IO       IO       `json:"io"`
+	Reload   Reload   `json:"reload"`
 	Archive  *Archive `json:"archive,omitempty"`
+}
+
+// Reload is how the last reload of the configuration went.
+type Reload struct {
+	At    time.Time `json:"at,omitzero"`
+	Error string    `json:"error"`
+	// RestartKeys were changed in the file, and keep their running values.
+	RestartKeys []string `json:"restart_keys"`
 }
 
 // Upstream is the connection to the primary, or to another proxy.

@@ -17,6 +17,7 @@ import (
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/logging"
 	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/internal/reload"
 )
 
 // Server is one tap.
@@ -25,6 +26,7 @@ type Server struct {
 	settings   *config.Tap // as at start
 	logger     *logging.Logger
 	front      *pgserver.Server
+	reloads    reload.Tracker
 
 	sentBytes atomic.Uint64
 

@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/upstream"
+)
+
+// consoleTimeout bounds the login to a console.
+const consoleTimeout = 10 * time.Second
+
+// consoleTarget is the running proxy that a subcommand talks to.
+type consoleTarget struct{ config, proxy string }
+
+// consoleFlags adds --config and --proxy, of which a user must give one.
+func consoleFlags(command *cobra.Command) *consoleTarget {
+	target := new(consoleTarget)
+	command.Flags().StringVarP(&target.config, "config", "c", "", "the proxy's configuration `file`, to reach it through the socket in its data_dir")
+	command.Flags().StringVar(&target.proxy, "proxy", "", "a `conninfo` with an admin user, to reach the proxy over the network")
+	command.MarkFlagsOneRequired("config", "proxy")
+	command.MarkFlagsMutuallyExclusive("config", "proxy")
+	cobra.CheckErr(command.MarkFlagFilename("config", "yaml", "yml"))
+	return target
+}
+
+// dial opens the proxy's console.
+func (t *consoleTarget) dial(ctx context.Context) (*console.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, consoleTimeout)
+	defer cancel()
+	if t.proxy != "" {
+		return console.Dial(ctx, upstream.Conninfo(t.proxy))
+	}
+	file, err := config.LoadRun(t.config)
+	if err != nil {
+		return nil, err
+	}
+	return console.DialLocal(ctx, file.DataDir)
+}
+
+// run sends one console command over a connection of its own.
+func (t *consoleTarget) run(ctx context.Context, command string, arguments ...any) ([]console.Row, error) {
+	client, err := t.dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	return client.Run(ctx, command, arguments...)
+}
