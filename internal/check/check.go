@@ -1,0 +1,115 @@
+// Package check is `walproxy check`: it tests a configuration against this host
+// and the live cluster, and says what to fix.
+//
+// It changes nothing: it creates no slot, never streams, takes no lock and
+// leaves no file, so a running proxy does not notice it. An error is something
+// configured that cannot work; a warning is a risk or a waste.
+package check
+
+import (
+	"context"
+	"io"
+	"os"
+	"time"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// topicTimeout keeps a silent server from holding up the other topics.
+const topicTimeout = 15 * time.Second
+
+// topic is one part of a proxy's check.
+type topic struct {
+	name string
+	run  func(context.Context, *inspection)
+}
+
+// topics run in order, and may use what earlier ones learnt. A file adds its
+// own by appending in an init function.
+var topics = []topic{
+	{"access", func(_ context.Context, in *inspection) { checkAccess(in.Report, in.file.Listen, in.file.Access) }},
+	{"listen", checkListen},
+	{"data_dir", checkStore},
+	{"disk", checkDisk},
+	{"upstream", checkUpstream},
+	{"slot", checkSlot},
+	{"commits", checkCommits},
+	{"tap", checkTap},
+	{"passthrough", checkPassthrough},
+}
+
+// inspection is what is known so far about a proxy and its cluster.
+type inspection struct {
+	*Report
+	file    *config.Run
+	running bool
+	// stored is zero until the proxy has first reached its upstream.
+	stored  wal.Layout
+	servers []*server
+	// primary is the server that the proxy would follow, or nil.
+	primary *server
+}
+
+func (in *inspection) conninfo() upstream.Conninfo {
+	return upstream.Conninfo(in.file.Upstream.Conninfo)
+}
+
+// Run checks the configuration file of a proxy or a tap. It fails only if that
+// cannot be read.
+func Run(ctx context.Context, path string) (*Report, error) {
+	file, err := config.LoadRun(path)
+	switch {
+	case err == nil:
+		return inspectProxy(ctx, path, file), nil
+	case hasKey(path, "wal_dir"):
+		return inspectTap(path)
+	}
+	return nil, err
+}
+
+// hasKey tells the kinds of file apart, so that a mistake is explained in the right terms.
+func hasKey(path, key string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	var keys map[string]yaml.Node
+	_ = yaml.NewDecoder(io.LimitReader(file, 1<<20)).Decode(&keys) // the loader has better words for it
+	_, found := keys[key]
+	return found
+}
+
+func inspectProxy(ctx context.Context, path string, file *config.Run) *Report {
+	in := &inspection{Report: &Report{topic: "config"}, file: file, running: isRunning(ctx, file.DataDir)}
+	if in.running {
+		in.ok("%s is valid, and its proxy is running", path)
+	} else {
+		in.ok("%s is valid", path)
+	}
+	for _, topic := range topics {
+		in.topic = topic.name
+		ctx, cancel := context.WithTimeout(ctx, topicTimeout)
+		topic.run(ctx, in)
+		cancel()
+	}
+	for _, s := range in.servers {
+		s.close()
+	}
+	return in.Report
+}
+
+func isRunning(ctx context.Context, dataDir string) bool {
+	ctx, cancel := context.WithTimeout(ctx, topicTimeout)
+	defer cancel()
+	client, err := console.DialLocal(ctx, dataDir)
+	if err == nil {
+		client.Close()
+	}
+	return err == nil
+}

@@ -1,0 +1,148 @@
+package check
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/walproxy/walproxy/internal/upstream"
+)
+
+const oldestVersion, newestVersion = 14, 18
+
+// checkUpstream logs in to every host, and finds the one that the proxy would follow.
+func checkUpstream(ctx context.Context, in *inspection) {
+	hosts, err := in.conninfo().Hosts()
+	if err != nil {
+		in.fail("upstream.conninfo: %v", err)
+		return
+	}
+	var logins sync.WaitGroup
+	for _, host := range hosts {
+		s := &server{host: host}
+		in.servers = append(in.servers, s)
+		logins.Go(func() {
+			if s.err = s.connect(ctx, in.conninfo()); s.err == nil && !s.isProxy() {
+				s.connectSQL(ctx, in.conninfo())
+			}
+		})
+	}
+	logins.Wait()
+
+	in.primary = choosePrimary(in.servers, in.stored.SystemID)
+	answered := false
+	for _, s := range in.servers {
+		if s.err != nil {
+			reportLoginFailure(in, s)
+			continue
+		}
+		answered = true
+		describeServer(in, s)
+		checkEncryption(in, s)
+	}
+	if in.primary == nil && answered && len(hosts) > 1 {
+		in.fail("none of the hosts is a primary that the proxy can follow").fix("list the primary in upstream.conninfo")
+	}
+}
+
+// choosePrimary takes the newest timeline. Among several hosts, a standby does not count.
+func choosePrimary(servers []*server, systemID uint64) (chosen *server) {
+	for _, s := range servers {
+		if s.err != nil || systemID != 0 && s.SystemID != systemID || len(servers) > 1 && s.conn.InRecovery() {
+			continue
+		}
+		if chosen == nil || s.History.Timeline > chosen.History.Timeline {
+			chosen = s
+		}
+	}
+	return chosen
+}
+
+func reportLoginFailure(in *inspection, s *server) {
+	user, text := "the proxy's user", s.err.Error()
+	if s.config != nil {
+		user = s.config.User
+	}
+	if !strings.Contains(text, s.host.String()) {
+		text = s.host.String() + ": " + text
+	}
+	remedy, lasting := loginRemedy(s.err, user)
+	if in.primary != nil && !lasting { // a member may be down for the moment
+		in.warn("%s", text).fix("%s", remedy)
+	} else {
+		in.fail("%s", text).fix("%s", remedy)
+	}
+}
+
+// loginRemedy says what to do about a failed login, and whether the failure lasts until then.
+func loginRemedy(err error, user string) (remedy string, lasting bool) {
+	switch {
+	case errors.Is(err, errIsTap):
+		return "name it in upstream.tap, and its primary in upstream.conninfo", true
+	case upstream.HasCode(err, "28P01"):
+		return "correct the user and password in upstream.conninfo", true
+	case upstream.HasCode(err, "28000"):
+		return fmt.Sprintf("make sure that the role can log in, and that pg_hba.conf has a line such as `host replication %s <this host>/32 scram-sha-256`", user), true
+	case upstream.HasCode(err, "42501"):
+		return fmt.Sprintf("ALTER ROLE %s REPLICATION", user), true
+	case upstream.HasCode(err, "53300"):
+		return "raise max_wal_senders, with wal_level at replica or logical, and restart the server", false
+	case upstream.HasCode(err, "57P03"):
+		return "wait until the server accepts connections", false
+	case isTLSFailure(err):
+		return "make sslmode and sslrootcert in upstream.conninfo agree with the server's TLS settings and certificate", true
+	}
+	return "make sure that the server is running, listens on that address, and is not behind a firewall", false
+}
+
+// isTLSFailure goes by the text, which is all that is left of a connection attempt.
+func isTLSFailure(err error) bool {
+	text := strings.ToLower(err.Error())
+	return strings.Contains(text, "tls") || strings.Contains(text, "x509") || strings.Contains(text, "channel binding")
+}
+
+func describeServer(in *inspection, s *server) {
+	version, _, _ := strings.Cut(s.conn.ParameterStatus("server_version"), " ")
+	var major int
+	_, _ = fmt.Sscanf(version, "%d", &major) // zero counts as too old
+	role := "a primary"
+	if s.isProxy() {
+		role = "a walproxy"
+	} else if s.conn.InRecovery() {
+		role = "a standby"
+	}
+	in.ok("logged in to %s as %s: %s, PostgreSQL %s, timeline %d", s.host, s.config.User, role, version, s.History.Timeline)
+	switch {
+	case in.stored.SystemID != 0 && s.SystemID != in.stored.SystemID:
+		in.fail("%s is another cluster: its system identifier is %d, and data_dir holds WAL of %d", s.host, s.SystemID, in.stored.SystemID).
+			fix("correct upstream.conninfo, or give this cluster a data_dir of its own")
+	case in.primary != nil && s.SystemID != in.primary.SystemID:
+		in.fail("%s and %s are different clusters: their system identifiers are %d and %d", s.host, in.primary.host, s.SystemID, in.primary.SystemID).
+			fix("list the members of one cluster in upstream.conninfo")
+	case in.primary != nil && s != in.primary && !s.isProxy() && !s.conn.InRecovery():
+		in.warn("%s is a primary too; the proxy follows %s", s.host, in.primary.host).fix("stop the deposed one, and rewind it")
+	case major < oldestVersion:
+		in.fail("walproxy needs PostgreSQL %d or later", oldestVersion).fix("upgrade %s", s.host)
+	case major > newestVersion:
+		in.warn("this walproxy knows PostgreSQL up to version %d", newestVersion).fix("upgrade walproxy")
+	}
+}
+
+func checkEncryption(in *inspection, s *server) {
+	peer := s.conn.Conn().RemoteAddr()
+	_, encrypted := s.conn.Conn().(*tls.Conn)
+	settings := s.config.TLSConfig
+	verified := settings != nil && (!settings.InsecureSkipVerify || settings.VerifyPeerCertificate != nil || settings.VerifyConnection != nil)
+	switch {
+	case encrypted && (verified || s.config.ChannelBinding == "require"):
+		in.ok("%s uses TLS, and has proved who it is", s.host)
+	case peer.Network() == "unix" || isLoopback(peer.String()):
+	case encrypted:
+		in.warn("%s uses TLS, but its certificate is not verified", s.host).fix("set sslmode=verify-full and sslrootcert in upstream.conninfo")
+	default:
+		in.warn("%s sends WAL, and so all data, without TLS", s.host).fix("set ssl = on there, and sslmode=verify-full in upstream.conninfo")
+	}
+}
