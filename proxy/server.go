@@ -60,6 +60,7 @@ type Server struct {
 	acker    *acker
 	feedback *feedback
 	lead     *leadMeter
+	timings  timings
 	release  releaseGrant
 	archive  archiving
 }
