@@ -21,6 +21,9 @@ var ErrTimelineEnded = errors.New("the timeline has ended")
 // Stream is a connection in START_REPLICATION. One goroutine may Receive while
 // another Sends; Close ends both.
 type Stream struct {
+	// Role is the Conn's.
+	Role string
+
 	conn         net.Conn
 	frontend     *pgproto3.Frontend
 	decompressor protocol.Decompressor
@@ -55,7 +58,7 @@ func (c *Conn) Start(ctx context.Context, slot string, at pglogrepl.LSN, timelin
 				return nil, err
 			}
 			hijacked.Frontend.SetMaxBodyLen(protocol.MaxPayload + 1)
-			return &Stream{conn: hijacked.Conn, frontend: hijacked.Frontend}, nil
+			return &Stream{Role: hijacked.ParameterStatuses[protocol.ParamRole], conn: hijacked.Conn, frontend: hijacked.Frontend}, nil
 		}
 	}
 }

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/walproxy/walproxy/internal/testbed"
+)
+
+// directIO puts a primary with debug_io_direct = wal on a real disk, where
+// every walsender must read back what was just written.
+func directIO(*chart) bool {
+	heading("A primary with debug_io_direct = wal, 4 clients committing",
+		"clients", "served by", "TPS", "spread", "WAL read from disk, MB/s", "reads a second")
+	return testbed.Run(func(bed *testbed.Bed) {
+		if bed.Version() < 16 {
+			bed.Fatalf("debug_io_direct needs PostgreSQL 16 or later")
+		}
+		dir := bed.RealDiskDir("primary")
+		bed.CopyDir(bed.Primary("seed", testbed.Stopped()).DataDir, dir)
+		primary := bed.Primary("primary", testbed.Data(dir), testbed.SetAll(testbed.Settings{
+			"debug_io_direct": "wal", "fsync": "on", "max_wal_senders": 2 * fanOutClients, "wal_keep_size": "1GB",
+		}))
+		proxy := bed.Proxy("proxy", primary, testbed.Stopped())
+
+		for _, clients := range []int{1, 4, fanOutClients} {
+			var direct, relayed readTurns
+			for range *rounds {
+				stop := receivers(bed, primary, clients)
+				waitForClients(primary, primary, clients)
+				direct.measure(bed, primary)
+				stop()
+
+				proxy.Start()
+				proxy.CatchUp(primary)
+				stop = receivers(bed, proxy, clients)
+				waitForProxyClients(proxy, primary, clients)
+				relayed.measure(bed, primary)
+				stop()
+				proxy.Stop()
+			}
+			direct.print(fmt.Sprint(clients), "the primary's walsenders")
+			relayed.print("", "walproxy")
+		}
+	})
+}
+
+type readTurns struct{ tps, megabytes, calls samples }
+
+func (r *readTurns) measure(bed *testbed.Bed, primary *testbed.Postgres) {
+	walsenders := primary.Walsenders()
+	bytes, calls := ioCounter(bed, walsenders, "read_bytes"), ioCounter(bed, walsenders, "syscr")
+	m := primary.Measure(testbed.Insert, 4, *seconds)
+	r.tps = append(r.tps, m.TPS())
+	r.megabytes = append(r.megabytes, (ioCounter(bed, walsenders, "read_bytes")-bytes)/(1<<20)/m.Duration.Seconds())
+	r.calls = append(r.calls, (ioCounter(bed, walsenders, "syscr")-calls)/m.Duration.Seconds())
+}
+
+func (r *readTurns) print(clients, label string) {
+	row("%s | %s | %.0f | %s | %.0f | %.0f", clients, label, r.tps.median(), r.tps.spread(), r.megabytes.median(), r.calls.median())
+}
+
+// ioCounter sums one line of /proc/PID/io.
+func ioCounter(bed *testbed.Bed, pids []int, name string) (sum float64) {
+	for _, pid := range pids {
+		content, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
+		bed.Must(err)
+		_, rest, _ := strings.Cut(string(content), name+": ")
+		var value float64
+		_, err = fmt.Sscan(rest, &value)
+		bed.Must(err)
+		sum += value
+	}
+	return sum
+}

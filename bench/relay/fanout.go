@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/walproxy/walproxy/internal/testbed"
+)
+
+const fanOutClients = 16
+
+var fanOutLoads = []struct {
+	name string
+	run  func(*testbed.Postgres)
+}{
+	{"2,000 small commits a second", func(p *testbed.Postgres) { p.Measure(testbed.Insert, 4, *seconds, "--rate=2000") }},
+	{"64 MB of bulk WAL", func(p *testbed.Postgres) { p.WriteWAL(64) }},
+}
+
+// server is one way to serve the clients.
+type server struct {
+	label    string
+	endpoint testbed.Endpoint
+	process  *testbed.Process // nil for the primary itself
+	drain    func()
+	pids     func() []int
+
+	cpu, onPrimary samples
+}
+
+func fanOut(drawing *chart) bool {
+	heading(fmt.Sprintf("CPU to serve %d asynchronous clients", fanOutClients),
+		"work", "served by", "CPU ms", "spread", "of the walsenders'", "left on the primary")
+	return testbed.Run(func(bed *testbed.Bed) {
+		senders := testbed.Set("max_wal_senders", 2*fanOutClients)
+		primary := bed.Primary("primary", senders, testbed.Set("wal_keep_size", "2GB"))
+		cascade := bed.Standby("cascade", primary, senders, testbed.Stopped())
+		proxy := bed.Proxy("proxy", primary, testbed.Stopped())
+		for _, load := range fanOutLoads {
+			servers := []*server{
+				{label: "the primary's walsenders", endpoint: primary, pids: primary.Walsenders,
+					drain: func() { waitForClients(primary, primary, fanOutClients) }},
+				{label: "a cascading standby", endpoint: cascade, process: cascade.Process,
+					pids: func() []int { // replay is left out, since the proxy does none
+						receiver, err := strconv.Atoi(cascade.SQL("select pid from pg_stat_wal_receiver"))
+						bed.Must(err)
+						return append(cascade.Walsenders(), receiver)
+					},
+					drain: func() { waitForClients(cascade, primary, fanOutClients) }},
+				{label: "walproxy", endpoint: proxy, process: proxy.Process, pids: func() []int { return []int{proxy.PID()} },
+					drain: func() { waitForProxyClients(proxy, primary, fanOutClients) }},
+			}
+			for range *rounds {
+				for _, s := range servers {
+					s.turn(bed, primary, load.run)
+				}
+			}
+			group := barGroup{title: load.name}
+			for i, s := range servers {
+				work, direct := "", servers[0].cpu.median()
+				if i == 0 {
+					work = load.name
+				}
+				row("%s | %s | %.0f | %s | %.2fx | %.2fx", work, s.label, s.cpu.median(), s.cpu.spread(), s.cpu.median()/direct, s.onPrimary.median()/direct)
+				group.bars = append(group.bars, bar{s.label, s.cpu.median()})
+			}
+			drawing.add(fmt.Sprintf("CPU for %d clients, ms", fanOutClients), group)
+		}
+	})
+}
+
+func (s *server) turn(bed *testbed.Bed, primary *testbed.Postgres, load func(*testbed.Postgres)) {
+	if s.process != nil {
+		s.process.Start()
+		defer s.process.Stop()
+	}
+	defer receivers(bed, s.endpoint, fanOutClients)()
+	s.drain()
+	serving, walsenders := s.pids(), primary.Walsenders()
+	before, primaryBefore := testbed.CPUTime(serving...), testbed.CPUTime(walsenders...)
+	load(primary)
+	s.drain()
+	s.cpu = append(s.cpu, (testbed.CPUTime(serving...)-before).Seconds()*1e3)
+	s.onPrimary = append(s.onPrimary, (testbed.CPUTime(walsenders...)-primaryBefore).Seconds()*1e3)
+}

@@ -1,0 +1,8 @@
+.PHONY: bench bench-relay
+
+bench: ## Run every benchmark, one after another
+	@set -e; for name in $(notdir $(wildcard bench/*)); do $(MAKE) --no-print-directory bench-$$name; done
+
+bench-relay: ## Measure commits and fan-out beside PostgreSQL; BENCHFLAGS picks sections
+	@scripts/tool postgresql >/dev/null
+	@CGO_ENABLED=0 go run ./bench/relay $(BENCHFLAGS)

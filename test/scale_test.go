@@ -1,0 +1,199 @@
+package test
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"hash"
+	"hash/crc32"
+	"os"
+	"os/exec"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/xdg-go/scram"
+
+	"github.com/walproxy/walproxy/internal/testbed"
+)
+
+// primaryWAL returns a range of WAL from the files of a primary that must keepWAL.
+func primaryWAL(bed *testbed.Bed, primary *testbed.Postgres, segment, from, to pglogrepl.LSN) (wal []byte) {
+	bed.Helper()
+	for at := segmentStart(from, segment); at < to; at += segment {
+		wal = append(wal, readFile(bed, primary.WALDir(), primary.SegmentName(at+1))...)
+	}
+	return wal[from%segment:][:to-from]
+}
+
+// cheapVerifier spares a test of many logins the cost of hashing each password 4,096 times.
+func cheapVerifier(bed *testbed.Bed) string {
+	client, err := scram.SHA256.NewClient(testbed.User, testbed.Password, "")
+	bed.Must(err)
+	stored, err := client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: "sixteen bytes...", Iters: 1})
+	bed.Must(err)
+	encode := base64.StdEncoding.EncodeToString
+	return "SCRAM-SHA-256$1:" + encode([]byte(stored.Salt)) + "$" + encode(stored.StoredKey) + ":" + encode(stored.ServerKey)
+}
+
+func TestAThousandClientsAtTheTail(t *testing.T) {
+	bed := parallelBed(t)
+	const clients, ring, allowance = 1000, 16 * mb, 128 * mb
+	primary := bed.Primary("primary", keepWAL)
+	proxy := bed.Proxy("proxy", primary, testbed.WithoutRace(), testbed.Set("buffer.memory", "16MB"),
+		testbed.Set("clients.timeout", "1h"), testbed.Set("log.level", "warn"), testbed.Set("users", testbed.Users(testbed.Settings{"password": cheapVerifier(bed)})))
+	primary.WriteWAL(ring / mb) // so that all of the ring is resident
+	start := proxy.CatchUp(primary).Confirmed.LSN
+	streams := make([]*testbed.Stream, clients)
+	for i := range streams {
+		streams[i] = bed.Connect(proxy).Stream(start)
+		streams[i].Sink = crc32.NewIEEE()
+	}
+
+	primary.Pgbench("--no-vacuum", "--transactions=50", "--file", bed.WriteFile("insert.sql", testbed.Insert))
+	end := primary.SQL("select pg_logical_emit_message(true, 'test', repeat(md5(''), 4000))") // large enough to be lent
+	goal := max(primary.LSN("select '"+end+"'::pg_lsn"), primary.Barrier())
+	sums := map[pglogrepl.LSN]uint32{}
+	for i, stream := range streams {
+		stream.ReadTo(goal)
+		if _, known := sums[stream.Next]; !known {
+			sums[stream.Next] = crc32.ChecksumIEEE(primaryWAL(bed, primary, defaultSegment, start, stream.Next))
+		}
+		if stream.Sink.(hash.Hash32).Sum32() != sums[stream.Next] {
+			t.Fatalf("client %d got other bytes than the primary wrote", i)
+		}
+	}
+
+	status := proxy.Status()
+	fromDisk := slices.ContainsFunc(status.Clients, func(c testbed.ClientStatus) bool { return c.DiskBytes != 0 || c.MemoryBytes == 0 })
+	if len(status.Clients) != clients || fromDisk {
+		t.Errorf("%d clients are listed, and some read from disk: %v", len(status.Clients), fromDisk)
+	}
+	peak := proxy.PeakMemory()
+	if t.Logf("%d MB were resident", peak/mb); peak > ring+allowance {
+		t.Errorf("that is too much for a ring of %d MB", ring/mb)
+	}
+}
+
+// Bulk WAL goes to sockets by reference. A stalled client's socket still refers
+// to those pages while the ring laps them and their segments are recycled.
+func TestLentBytesOutliveTheRingAndTheFiles(t *testing.T) {
+	bed := parallelBed(t)
+	primary := bed.Primary("primary", keepWAL, smallSegments)
+	proxy := bed.Proxy("proxy", primary, testbed.SetAll(testbed.Settings{
+		"buffer.memory": "2MB", "buffer.keep_size": "0", "buffer.max_size": "32MB", "clients.timeout": "1h",
+	}))
+	start := proxy.CatchUp(primary).Confirmed.LSN
+	var soon, late bytes.Buffer
+	resumesSoon, resumesLate := bed.Connect(proxy).Stream(start), bed.Connect(proxy).Stream(start)
+	resumesSoon.Sink, resumesLate.Sink = &soon, &late
+
+	for range 16 { // in steps, so that the clients stall at the tail
+		primary.WriteWAL(1)
+		proxy.CatchUp(primary)
+	}
+	resumesSoon.ReadTo(primary.Barrier())
+	if !bytes.Equal(soon.Bytes(), primaryWAL(bed, primary, mb, start, resumesSoon.Next)) {
+		t.Error("a client that the ring lapped got wrong bytes")
+	}
+
+	primary.WriteWAL(48)
+	proxy.WaitFor("the stalled client's WAL to be pruned", func(s testbed.Status) bool { return s.Oldest.LSN > resumesSoon.Next })
+	resumesLate.ReadTo(start + 256<<10) // no more than its socket surely holds
+	if !bytes.Equal(late.Bytes(), primaryWAL(bed, primary, mb, start, resumesLate.Next)) {
+		t.Error("a client whose segments were recycled got wrong bytes")
+	}
+}
+
+type ioStatus struct {
+	IO struct {
+		HitRate    float64 `json:"ring_hit_rate"`
+		Operations []struct {
+			Who, Op, Source string
+			Count, Bytes    int64
+			Seconds         float64
+		}
+	}
+	Tap struct{ State, Reason string }
+}
+
+func fetchIOStatus(bed *testbed.Bed, proxy *testbed.Proxy) (s ioStatus) {
+	bed.Helper()
+	body, err := proxy.Get("/status")
+	bed.Must(err)
+	bed.Must(json.Unmarshal([]byte(body), &s))
+	return s
+}
+
+func TestDirectIOAndItsStatistics(t *testing.T) {
+	bed := parallelBed(t)
+	primary := bed.Primary("primary", keepWAL, smallSegments)
+	proxy := bed.Proxy("proxy", primary, testbed.Data(bed.RealDiskDir("proxy")), testbed.WithTap(bed.Tap("tap", primary)),
+		testbed.Set("buffer.direct_io", true), testbed.Set("buffer.memory", "8MB"))
+	primary.MakeSynchronous("proxy")
+	start := proxy.CatchUp(primary).Confirmed.LSN
+	tail := bed.Connect(proxy).Stream(start)
+	for range 5 {
+		primary.SQL(testbed.Insert)
+		tail.ReadTo(primary.WriteWAL(2))
+	}
+	if !proxy.HasDirectFile() {
+		t.Error("no segment is open with O_DIRECT")
+	}
+	if rate := fetchIOStatus(bed, proxy).IO.HitRate; rate != 1 {
+		t.Errorf("a client at the tail had a hit rate of %g", rate)
+	}
+
+	behind := bed.Connect(proxy).Stream(start)
+	behind.ReadTo(tail.Next)
+	io := fetchIOStatus(bed, proxy).IO
+	bytesOf := map[string]int64{}
+	for _, op := range io.Operations {
+		bytesOf[op.Who+" "+op.Op+" "+op.Source] = op.Bytes
+		if op.Count == 0 || (op.Source == "file") != (op.Seconds > 0) {
+			t.Errorf("every operation counts, and those on files are timed: %+v", op)
+		}
+	}
+	sent, fromFile := int64(tail.Next+behind.Next-2*start), bytesOf["client read file"]
+	if _, flushed := bytesOf["writer fsync file"]; !flushed || bytesOf["writer write file"] < int64(tail.Next-start) ||
+		fromFile == 0 || bytesOf["client read memory"]+fromFile < sent || io.HitRate == 1 {
+		t.Errorf("after sending %d bytes: %+v", sent, io)
+	}
+
+	proxy.Kill()
+	proxy.Start()
+	requireSameSegments(bed, primary, proxy.WALDir())
+}
+
+func TestAFileSystemThatRefusesDirectIO(t *testing.T) {
+	bed := parallelBed(t)
+	dir := bed.Mkdir("ramfs")
+	config := bed.Proxy("proxy", bed.ReservePort(), testbed.Data(dir+"/data"), testbed.Set("buffer.direct_io", true), testbed.Stopped()).ConfigPath
+	// A private mount namespace lets any user mount a ramfs, and takes it away again.
+	run := exec.CommandContext(t.Context(), "unshare", "--mount", "sh", "-c", `mount -t ramfs none "$0" && exec timeout 60 "$1" run --config "$2"`, dir, bed.Walproxy(), config)
+	if os.Geteuid() != 0 {
+		run.Args = slices.Insert(run.Args, 1, "--map-root-user")
+	}
+	output, err := run.CombinedOutput()
+	if err == nil || !bytes.Contains(output, []byte("refuses direct I/O (O_DIRECT); turn buffer.direct_io off")) {
+		t.Errorf("got %v: %s", err, output)
+	}
+}
+
+func TestAutoModeRestsTheTapOnlyWhileItDoesNotPay(t *testing.T) {
+	bed := parallelBed(t)
+	const flush = 5 * time.Millisecond
+	primary := bed.Primary("primary", testbed.On(bed.Disk("primary-disk", flush)))
+	tapLink := bed.Link(bed.Tap("tap", primary), 40*flush) // early bytes always come late
+	proxy := bed.Proxy("proxy", primary, testbed.On(bed.Disk("proxy-disk", flush)), testbed.Set("upstream.tap", tapLink.Addr()))
+	primary.StartLoad("load", 2, 1000)
+	proxy.WaitFor("the tap to rest", func(s testbed.Status) bool { return s.Tap.State == "resting" })
+	if reason := fetchIOStatus(bed, proxy).Tap.Reason; reason == "" {
+		t.Error("the status does not say why")
+	}
+
+	tapLink.SetRoundTrip(0)
+	before := proxy.Status().EarlyBytes
+	proxy.WaitFor("the tap to be used again", func(s testbed.Status) bool { return s.Tap.State == "streaming" && s.EarlyBytes > before })
+}
