@@ -75,7 +75,7 @@ func (p *Process) Launch() {
 	p.configure()
 	argv := p.argv
 	if p.disk != nil {
-		argv = append([]string{b.faults(), "exec", p.disk.knobsPath}, argv...)
+		argv = append([]string{b.faults(), "exec", p.disk.knobsPath, p.disk.Dir}, argv...)
 	}
 	log, err := os.OpenFile(p.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	b.Must(err)

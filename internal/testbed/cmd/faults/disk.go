@@ -2,7 +2,10 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 	"unsafe"
 
@@ -39,7 +42,11 @@ type waitingFlush struct {
 }
 
 // serveDisk answers trapped calls until no process is left to make them.
-func serveDisk(knobsPath string) error {
+func serveDisk(knobsPath, dir string) error {
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return err
+	}
 	disk, err := knobs.Map[knobs.Disk](knobsPath)
 	if err != nil {
 		return err
@@ -70,7 +77,7 @@ func serveDisk(knobsPath string) error {
 			continue
 		}
 		if !slices.Contains(flushCalls, call.number) {
-			answer(call.id, errnoIf(disk.Full.Load() && needsSpace(&call), unix.ENOSPC))
+			answer(call.id, errnoIf(disk.Full.Load() && needsSpace(&call, dir), unix.ENOSPC))
 			continue
 		}
 		waiting = append(waiting, waitingFlush{call.id, time.Now().Add(time.Duration(disk.FlushDelay.Load()))})
@@ -81,13 +88,12 @@ func serveDisk(knobsPath string) error {
 	}
 }
 
-// needsSpace reports whether a write would allocate: a full disk still takes
-// overwrites. Standard output and error are taken to be on another disk.
-func needsSpace(call *trappedCall) bool {
-	fd := int32(call.args[0])
+// needsSpace reports whether a write would allocate under dir: a full disk
+// still takes overwrites.
+func needsSpace(call *trappedCall, dir string) bool {
+	descriptor := fmt.Sprintf("/proc/%d/fd/%d", call.thread, int32(call.args[0]))
 	var file unix.Stat_t
-	if fd <= 2 || unix.Stat(fmt.Sprintf("/proc/%d/fd/%d", call.thread, fd), &file) != nil ||
-		file.Mode&unix.S_IFMT != unix.S_IFREG {
+	if path, _ := os.Readlink(descriptor); !strings.HasPrefix(path, dir+"/") || unix.Stat(descriptor, &file) != nil {
 		return false
 	}
 	if call.number == unix.SYS_PWRITE64 {

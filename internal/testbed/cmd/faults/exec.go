@@ -18,7 +18,7 @@ var (
 
 // execTrapped replaces this process with argv, which keeps its id and passes
 // the trap on to its own children.
-func execTrapped(knobsPath string, argv []string) error {
+func execTrapped(knobsPath, dir string, argv []string) error {
 	disk, err := knobs.Map[knobs.Disk](knobsPath)
 	if err != nil {
 		return err
@@ -36,7 +36,7 @@ func execTrapped(knobsPath string, argv []string) error {
 	// Another goroutine means another thread, which the filter does not cover.
 	started := make(chan error)
 	go func() {
-		server := exec.Command("/proc/self/exe", "disk", knobsPath)
+		server := exec.Command("/proc/self/exe", "disk", knobsPath, dir)
 		server.ExtraFiles = []*os.File{listener}
 		server.Stderr = os.Stderr
 		started <- server.Start()

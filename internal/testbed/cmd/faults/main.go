@@ -2,9 +2,9 @@
 // from the tests so that neither their garbage collector nor the race detector
 // blurs its timing.
 //
-//	faults exec KNOBS PROGRAM [ARG...]   become PROGRAM, with its flushes trapped
-//	faults disk KNOBS                    answer trapped calls; started by exec
-//	faults link KNOBS PORT TARGET_PORT   relay TCP on loopback
+//	faults exec KNOBS DIR PROGRAM [ARG...]   become PROGRAM, with its flushes trapped
+//	faults disk KNOBS DIR                    answer trapped calls; started by exec
+//	faults link KNOBS PORT TARGET_PORT       relay TCP on loopback
 package main
 
 import (
@@ -32,12 +32,12 @@ func main() {
 func run(args []string) error {
 	runtime.GOMAXPROCS(1)
 	switch {
-	case len(args) >= 3 && args[0] == "exec":
-		return execTrapped(args[1], args[2:])
-	case len(args) == 2 && args[0] == "disk":
-		return serveDisk(args[1])
+	case len(args) >= 4 && args[0] == "exec":
+		return execTrapped(args[1], args[2], args[3:])
+	case len(args) == 3 && args[0] == "disk":
+		return serveDisk(args[1], args[2])
 	case len(args) == 4 && args[0] == "link":
 		return serveLink(args[1], args[2], args[3])
 	}
-	return errors.New("usage: faults exec KNOBS PROGRAM [ARG...] | disk KNOBS | link KNOBS PORT TARGET_PORT")
+	return errors.New("usage: faults exec KNOBS DIR PROGRAM [ARG...] | disk KNOBS DIR | link KNOBS PORT TARGET_PORT")
 }
