@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/walproxy/walproxy/internal/metrics"
 )
 
 const (
@@ -18,6 +20,8 @@ const (
 type leadMeter struct {
 	active     atomic.Bool
 	flushNanos atomic.Int64 // a moving average
+
+	flushes, leads metrics.Histogram
 
 	mu       sync.Mutex
 	arrivals []arrival
@@ -41,6 +45,7 @@ func (s leadSamples) means() (lead, gain time.Duration) {
 }
 
 func (m *leadMeter) flushed(took time.Duration) {
+	m.flushes.Observe(took)
 	average := m.flushNanos.Load()
 	m.flushNanos.Store(average + (int64(took)-average)/8)
 }
@@ -76,6 +81,7 @@ func (m *leadMeter) confirmed(end lsn) {
 	}
 	if passed < len(m.arrivals) {
 		lead := time.Since(m.arrivals[passed].at)
+		m.leads.Observe(lead)
 		m.samples.lead += lead
 		m.samples.gain += min(lead, time.Duration(m.flushNanos.Load()))
 	}

@@ -1,4 +1,4 @@
-// Package socket offers the ways of writing to a TCP socket that net.Conn lacks.
+// Package socket offers the ways of using a socket that net.Conn lacks.
 package socket
 
 import (
