@@ -48,10 +48,13 @@ func (s *Server) serveConsole(ctx context.Context, conn *pgserver.Conn) error {
 	if !conn.User.Admin {
 		return pgserver.Errorf("42501", "permission denied for the console: user %q does not have admin: true", conn.User.Name)
 	}
-	err := conn.Ready(map[string]string{
-		"client_encoding": "UTF8", "server_encoding": "UTF8", "standard_conforming_strings": "on", protocol.ParamRole: "proxy",
-	})
-	if err != nil {
+	parameters := map[string]string{
+		"client_encoding": "UTF8", "server_encoding": "UTF8", "standard_conforming_strings": "on", "DateStyle": "ISO, MDY", protocol.ParamRole: "proxy",
+	}
+	if known := s.cluster.Load(); known != nil { // without it, psql warns of an ancient server
+		parameters["server_version"] = known.Settings["server_version"]
+	}
+	if err := conn.Ready(parameters); err != nil {
 		return sendFailed(err)
 	}
 	return serveQueries(ctx, conn, func(ctx context.Context, text string) error {

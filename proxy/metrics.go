@@ -1,18 +1,85 @@
 package proxy
 
 import (
+	"time"
+
 	"github.com/walproxy/walproxy/internal/metrics"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
 // collectors report metrics at each scrape, all from one status document.
 // They are added to by each file that defines some.
-var collectors []func(m *metrics.Scrape, doc *status.Proxy)
+var collectors = []func(m *metrics.Scrape, doc *status.Proxy){collectLog, collectUpstream, collectClients, collectSlots, collectStorage}
 
 func (s *Server) collect(m *metrics.Scrape) {
 	doc := s.status()
 	for _, collect := range collectors {
 		collect(m, &doc)
 	}
+	m.Histogram("acknowledgement_seconds", "From the upstream's confirming WAL to its acknowledgement as flushed.", &s.timings.acknowledgement)
+	s.front.Stats().Collect(m)
 	s.reloads.Collect(m)
+}
+
+func collectLog(m *metrics.Scrape, doc *status.Proxy) {
+	m.Flag("ready", "Whether the proxy can serve clients.", doc.Ready)
+	m.Gauge("timeline", "The current timeline.", float64(doc.Timeline))
+	for name, at := range map[string]status.LSN{
+		"received": doc.Received, "durable": doc.Durable, "confirmed": doc.Confirmed,
+		"acknowledged": doc.Acknowledged, "mark": doc.Mark, "oldest": doc.Oldest,
+	} {
+		m.Gauge("position_bytes", "A position in the WAL, as a number.", float64(at), "position", name)
+	}
+	m.Counter("confirmed_bytes_total", "WAL that the upstream has confirmed.", float64(doc.ConfirmedBytes))
+	m.Counter("early_bytes_total", "Confirmed WAL that was already held.", float64(doc.EarlyBytes))
+	m.Counter("retractions_total", "Times that held WAL was disproved.", float64(doc.Retractions))
+	m.Counter("retracted_bytes_total", "Held WAL that was disproved.", float64(doc.RetractedBytes))
+	m.Gauge("lost_commits", "Commit records that promotions have left behind. It survives a restart.", float64(doc.LostCommits))
+}
+
+func collectUpstream(m *metrics.Scrape, doc *status.Proxy) {
+	for _, state := range []string{status.Connecting, status.Streaming, status.Disconnected, status.Fenced, status.Halted} {
+		m.Flag("upstream_state", "1 for the state of the upstream connection.", doc.Upstream.State == state, "state", state)
+	}
+	for _, state := range []string{status.Off, status.Connecting, status.Streaming, status.Resting} {
+		m.Flag("early_state", "1 for the state of the connection to the tap.", doc.Tap.State == state, "state", state)
+	}
+	m.Counter("upstream_wire_bytes_total", "Bytes of the current upstream stream, as sent.", float64(doc.Upstream.WireBytes))
+	m.Gauge("early_gain_seconds", "How much of a flush early WAL hides, as a recent mean.", doc.Tap.GainSeconds)
+	m.Flag("quorum_met", "Whether synchronous_standby_names is empty or met.", doc.Quorum.Met)
+	m.Gauge("quorum_needed", "Standbys that synchronous_standby_names asks for.", float64(doc.Quorum.Need))
+	m.Gauge("quorum_candidates", "Listed standbys that are caught up and reporting.", float64(len(doc.Quorum.Candidates)))
+}
+
+func collectSlots(m *metrics.Scrape, doc *status.Proxy) {
+	for _, slot := range doc.Slots {
+		if slot.Temporary { // named after a connection, so each would be a new series
+			continue
+		}
+		var idle time.Duration
+		if !slot.Active {
+			idle = time.Since(slot.InactiveSince)
+		}
+		m.Flag("slot_active", "Whether a client has the slot.", slot.Active, "slot", slot.Name)
+		m.Gauge("slot_idle_seconds", "How long the slot has been without a client.", idle.Seconds(), "slot", slot.Name)
+		m.Gauge("slot_retained_bytes", "Confirmed WAL beyond the slot's position.", float64(slot.RetainedBytes), "slot", slot.Name)
+		m.Flag("slot_holds_vacuum", "Whether the slot has an xmin or a catalog_xmin.", slot.Xmin != 0 || slot.CatalogXmin != 0, "slot", slot.Name)
+		m.Flag("slot_invalidated", "Whether the slot's WAL was given up at buffer.max_size.", slot.Invalidated, "slot", slot.Name)
+	}
+}
+
+func collectStorage(m *metrics.Scrape, doc *status.Proxy) {
+	m.Gauge("wal_bytes", "Segments in the log.", float64(doc.Disk.WALBytes))
+	m.Gauge("wal_max_bytes", "The value of buffer.max_size.", float64(doc.Disk.MaxWALBytes))
+	if doc.Disk.SizeBytes > 0 {
+		m.Gauge("disk_free_bytes", "Free space on data_dir's file system.", float64(doc.Disk.FreeBytes))
+		m.Gauge("disk_size_bytes", "The size of data_dir's file system.", float64(doc.Disk.SizeBytes))
+	}
+	m.Gauge("damaged_files", "Stored files found damaged or missing.", float64(len(doc.Damage)))
+	for _, row := range doc.IO.Operations {
+		labels := []string{"who", row.Who, "op", row.Op, "source", row.Source}
+		m.Counter("io_operations_total", "Reads, writes and flushes.", float64(row.Count), labels...)
+		m.Counter("io_bytes_total", "Bytes read and written.", float64(row.Bytes), labels...)
+		m.Counter("io_seconds_total", "Time spent on files.", row.Seconds, labels...)
+	}
 }

@@ -100,6 +100,12 @@ func (t *slotTable) sorted() []*slot {
 	return slots
 }
 
+var errSlotsFull = &pgserver.Error{Code: "53400", Message: "all replication slots are in use", Hint: "Free one or increase slots.max."}
+
+func errSlotExists(name string) error {
+	return pgserver.Errorf("42710", "replication slot %q already exists", name)
+}
+
 func errNoSlot(name string) error {
 	return pgserver.Errorf("42704", "replication slot %q does not exist", name)
 }
@@ -127,13 +133,49 @@ func (t *slotTable) add(s slot, most int) error {
 	t.mu.Unlock()
 	switch {
 	case exists:
-		return pgserver.Errorf("42710", "replication slot %q already exists", s.Name)
+		return errSlotExists(s.Name)
 	case full:
-		return &pgserver.Error{Code: "53400", Message: "all replication slots are in use", Hint: "Free one or increase slots.max."}
+		return errSlotsFull
 	case s.temporary:
 		return nil
 	}
 	return t.saveOrUndo(func() { delete(t.slots, s.Name) })
+}
+
+// edit changes an idle slot, or a new one, and stores it. Retention waits while change runs.
+func (t *slotTable) edit(name string, most int, change func(s *slot, exists bool) error) error {
+	if err := protocol.CheckSlotName(name); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	s, exists := t.slots[name]
+	if !exists {
+		s = &slot{Name: name, IdleSince: t.clock.Now()}
+	}
+	before, after := *s, *s
+	err := change(&after, exists)
+	switch {
+	case s.owner != 0:
+		err = errSlotActive(s)
+	case err == nil && !exists && len(t.slots) >= most:
+		err = errSlotsFull
+	case err == nil:
+		s.Restart, s.Invalidated, s.hold = after.Restart, after.Invalidated, after.hold
+		t.slots[name] = s
+	}
+	t.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return t.saveOrUndo(func() {
+		switch {
+		case t.slots[name] != s || s.owner != 0 || s.Restart != after.Restart: // someone else has had it since
+		case exists:
+			s.Restart, s.Invalidated, s.hold = before.Restart, before.Invalidated, before.hold
+		default:
+			delete(t.slots, name)
+		}
+	})
 }
 
 func (t *slotTable) saveOrUndo(undo func()) error {
@@ -179,6 +221,18 @@ func (t *slotTable) get(name string) (slot, bool) {
 		return *s, true
 	}
 	return slot{}, false
+}
+
+// inUseBy reports whether a connection has any slot.
+func (t *slotTable) inUseBy(owner uint32) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, s := range t.slots {
+		if s.owner == owner {
+			return true
+		}
+	}
+	return false
 }
 
 // acquire gives a slot to a connection, until release.

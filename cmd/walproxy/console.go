@@ -8,10 +8,11 @@ import (
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/internal/upstream"
 )
 
-// consoleTimeout bounds the login to a console.
+// consoleTimeout bounds a login to the console, and a look at the status.
 const consoleTimeout = 10 * time.Second
 
 // consoleTarget is the running proxy that a subcommand talks to.
@@ -35,11 +36,11 @@ func (t *consoleTarget) dial(ctx context.Context) (*console.Client, error) {
 	if t.proxy != "" {
 		return console.Dial(ctx, upstream.Conninfo(t.proxy))
 	}
-	file, err := config.LoadRun(t.config)
+	dir, err := config.LoadDataDir(t.config)
 	if err != nil {
 		return nil, err
 	}
-	return console.DialLocal(ctx, file.DataDir)
+	return console.DialLocal(ctx, dir)
 }
 
 // run sends one console command over a connection of its own.
@@ -50,4 +51,16 @@ func (t *consoleTarget) run(ctx context.Context, command string, arguments ...an
 	}
 	defer client.Close()
 	return client.Run(ctx, command, arguments...)
+}
+
+// status returns the proxy's status, and the JSON that it came as.
+func (t *consoleTarget) status(ctx context.Context) (status.Proxy, string, error) {
+	ctx, cancel := context.WithTimeout(ctx, consoleTimeout)
+	defer cancel()
+	client, err := t.dial(ctx)
+	if err != nil {
+		return status.Proxy{}, "", err
+	}
+	defer client.Close()
+	return client.Status(ctx)
 }

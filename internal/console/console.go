@@ -97,6 +97,13 @@ func dial(ctx context.Context, host upstream.Host, config *pgconn.Config) (*Clie
 	return &Client{conn.PgConn}, nil
 }
 
+// refusal words the proxy's error for a terminal.
+type refusal struct{ cause *pgconn.PgError }
+
+func (r refusal) Error() string { return strings.TrimSpace(r.cause.Message + "\n" + r.cause.Hint) }
+
+func (r refusal) Unwrap() error { return r.cause }
+
 // Row is one row of a result, by column name.
 type Row map[string]string
 
@@ -106,6 +113,9 @@ func (c *Client) Run(ctx context.Context, command string, arguments ...any) ([]R
 		command += " " + Quote(fmt.Sprint(argument))
 	}
 	results, err := c.conn.Exec(ctx, command).ReadAll()
+	if refused := new(pgconn.PgError); errors.As(err, &refused) {
+		err = refusal{refused}
+	}
 	var rows []Row
 	for _, result := range results {
 		for _, values := range result.Rows {

@@ -67,8 +67,26 @@ type Proxy struct {
 	Losses   []Loss   `json:"losses"`
 	Damage   []string `json:"damage"`
 	IO       IO       `json:"io"`
+	Disk     Disk     `json:"disk"`
+	Logins   Logins   `json:"logins"`
 	Reload   Reload   `json:"reload"`
 	Archive  *Archive `json:"archive,omitempty"`
+}
+
+// Disk is the use of data_dir's file system. FreeBytes and SizeBytes are zero if it does not answer.
+type Disk struct {
+	WALBytes    int64 `json:"wal_bytes"`
+	MaxWALBytes int64 `json:"max_wal_bytes"`
+	FreeBytes   int64 `json:"free_bytes"`
+	SizeBytes   int64 `json:"size_bytes"`
+}
+
+// Logins counts network connections of every kind.
+type Logins struct {
+	Connected  int    `json:"connected"`
+	InProgress int    `json:"in_progress"`
+	Refused    uint64 `json:"refused"`
+	Failed     uint64 `json:"failed"`
 }
 
 // Reload is how the last reload of the configuration went.
@@ -84,6 +102,7 @@ type Upstream struct {
 	State string    `json:"state"`
 	Error string    `json:"error"`
 	Host  string    `json:"host"`
+	Slot  string    `json:"slot"`
 	Since time.Time `json:"since"`
 	// WireBytes counts this connection's stream as it was sent, compressed or not.
 	WireBytes uint64 `json:"wire_bytes"`
@@ -141,12 +160,24 @@ type Client struct {
 	CatalogXmin     uint64    `json:"catalog_xmin"`
 	MemoryBytes     uint64    `json:"memory_bytes"`
 	DiskBytes       uint64    `json:"disk_bytes"`
+	// Each lag is nil until the client has reported that position.
+	SentLag   *Lag `json:"sent_lag"`
+	WriteLag  *Lag `json:"write_lag"`
+	FlushLag  *Lag `json:"flush_lag"`
+	ReplayLag *Lag `json:"replay_lag"`
+}
+
+// Lag is how much confirmed WAL lies beyond a position, and how long ago the oldest of it was confirmed.
+type Lag struct {
+	Bytes   uint64  `json:"bytes"`
+	Seconds float64 `json:"seconds"`
 }
 
 // Slot is one of the proxy's replication slots.
 type Slot struct {
 	Name          string    `json:"name"`
 	Restart       LSN       `json:"restart_lsn"`
+	RetainedBytes uint64    `json:"retained_bytes"`
 	Active        bool      `json:"active"`
 	Temporary     bool      `json:"temporary"`
 	Invalidated   bool      `json:"invalidated"`

@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/walproxy/walproxy/internal/metrics"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
 // Status is what a tap serves at /status.
 type Status struct {
-	SentBytes uint64   `json:"sent_bytes"`
-	Clients   []Client `json:"clients"`
+	SentBytes uint64        `json:"sent_bytes"`
+	Clients   []Client      `json:"clients"`
+	Logins    status.Logins `json:"logins"`
+	Reload    status.Reload `json:"reload"`
 }
 
 // Client is a proxy that is streaming from the tap.
@@ -23,7 +26,7 @@ type Client struct {
 }
 
 func (s *Server) status() Status {
-	doc := Status{SentBytes: s.sentBytes.Load(), Clients: []Client{}}
+	doc := Status{SentBytes: s.sentBytes.Load(), Clients: []Client{}, Logins: s.front.Stats().Status(), Reload: s.reloads.Status()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for stream := range s.streams {
@@ -32,4 +35,18 @@ func (s *Server) status() Status {
 	}
 	slices.SortFunc(doc.Clients, func(a, b Client) int { return cmp.Compare(a.ID, b.ID) })
 	return doc
+}
+
+func (s *Server) collect(m *metrics.Scrape) {
+	doc := s.status()
+	var furthest status.LSN
+	for _, client := range doc.Clients {
+		furthest = max(furthest, client.Sent)
+	}
+	m.Flag("tap_ready", "Whether the tap can read its wal_dir.", s.ready() == nil)
+	m.Gauge("tap_clients", "Proxies streaming from the tap.", float64(len(doc.Clients)))
+	m.Gauge("tap_position_bytes", "The furthest position sent to a connected proxy.", float64(furthest))
+	m.Counter("tap_sent_bytes_total", "Early WAL sent, before compression.", float64(doc.SentBytes))
+	s.front.Stats().Collect(m)
+	s.reloads.Collect(m)
 }

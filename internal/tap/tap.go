@@ -16,6 +16,7 @@ import (
 	"github.com/walproxy/walproxy/internal/admin"
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/logging"
+	"github.com/walproxy/walproxy/internal/metrics"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/reload"
 )
@@ -64,7 +65,9 @@ func (s *Server) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.front.Serve(ctx, listener, s.handle) })
 	group.Go(func() error {
-		return admin.Serve(ctx, s.settings.Admin.Listen, s.logger.Logger, admin.Endpoints{Ready: s.ready, Status: func() any { return s.status() }})
+		return admin.Serve(ctx, s.settings.Admin.Listen, s.logger.Logger, admin.Endpoints{
+			Ready: s.ready, Status: func() any { return s.status() }, Metrics: metrics.Handler(s.collect),
+		})
 	})
 	return group.Wait()
 }

@@ -1,0 +1,111 @@
+// Package report lays out a proxy's status for a person at a terminal.
+package report
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/walproxy/walproxy/internal/status"
+)
+
+// Status describes a proxy: its problems first, then itself, its clients and its slots.
+func Status(doc status.Proxy, now time.Time) string {
+	var trouble [][]string
+	for _, problem := range problems(doc) {
+		trouble = append(trouble, []string{"PROBLEM", problem})
+	}
+	var sections []string
+	for _, section := range []string{Table(trouble), Table(summary(doc, now)), clients(doc.Clients), Slots(doc.Slots, now)} {
+		if section != "" {
+			sections = append(sections, section)
+		}
+	}
+	return strings.Join(sections, "\n")
+}
+
+func problems(doc status.Proxy) (list []string) {
+	add := func(present bool, format string, args ...any) {
+		if present {
+			list = append(list, fmt.Sprintf(format, args...))
+		}
+	}
+	for _, loss := range doc.Losses {
+		add(loss.Commits > 0, "a promotion left %d commits of timeline %d behind; their WAL is in %s", loss.Commits, loss.Timeline, loss.Directory)
+	}
+	add(doc.Upstream.Error != "", "upstream: %s", doc.Upstream.Error)
+	add(!doc.Quorum.Met, "%s", doc.Quorum.Reason)
+	for _, damage := range doc.Damage {
+		add(true, "%s", damage)
+	}
+	for _, slot := range doc.Slots {
+		add(slot.Invalidated, "slot %s was invalidated at buffer.max_size", slot.Name)
+	}
+	add(doc.Tap.Error != "", "tap: %s", doc.Tap.Error)
+	add(doc.Reload.Error != "", "the last reload failed: %s", doc.Reload.Error)
+	add(len(doc.Reload.RestartKeys) > 0, "these keys wait for a restart: %s", strings.Join(doc.Reload.RestartKeys, ", "))
+	return list
+}
+
+func summary(doc status.Proxy, now time.Time) [][]string {
+	upstream := doc.Upstream.State + " for " + duration(now.Sub(doc.Upstream.Since))
+	if doc.Upstream.State == status.Streaming {
+		upstream += " from " + doc.Upstream.Host + ", slot " + doc.Upstream.Slot
+	}
+	tap := doc.Tap.State
+	if doc.EarlyBytes > 0 && doc.ConfirmedBytes > 0 {
+		tap += fmt.Sprintf("; %.0f%% of WAL has come early", 100*float64(doc.EarlyBytes)/float64(doc.ConfirmedBytes))
+	}
+	if doc.Tap.LeadSeconds > 0 {
+		tap += ", lately by " + seconds(doc.Tap.LeadSeconds)
+	}
+	quorum := "none; this proxy's disk suffices"
+	if q := doc.Quorum; q.Rule != "" {
+		quorum = fmt.Sprintf("%s: needs %d, has %d", q.Rule, q.Need, len(q.Candidates))
+	}
+	rows := [][]string{{"upstream", upstream}, {"tap", tap}, {"quorum", quorum}}
+	if doc.Timeline != 0 {
+		rows = append(rows, []string{"log", fmt.Sprintf("timeline %d; confirmed %s, durable %s, acknowledged %s", doc.Timeline, doc.Confirmed, doc.Durable, doc.Acknowledged)},
+			[]string{"disk", fmt.Sprintf("%s of WAL from %s, of at most %s; %s free", size(doc.Disk.WALBytes), doc.Oldest, size(doc.Disk.MaxWALBytes), size(doc.Disk.FreeBytes))})
+	}
+	if f := doc.Feedback; f.Xmin != 0 {
+		rows = append(rows, []string{"vacuum", fmt.Sprintf("held at xmin %d by %s", f.Xmin, f.XminHolder)})
+	}
+	return rows
+}
+
+func clients(list []status.Client) string {
+	if len(list) == 0 {
+		return "no clients\n"
+	}
+	rows := [][]string{{"ID", "CLIENT", "ADDRESS", "STATE", "SYNC", "SLOT", "SENT", "FLUSH LAG", "REPLAY LAG"}}
+	for _, c := range list {
+		sync := "async"
+		if c.Synchronous {
+			sync = "listed"
+		}
+		rows = append(rows, []string{fmt.Sprint(c.ID), c.ApplicationName, c.Address, c.State, sync, c.Slot, c.Sent.String(), lag(c.FlushLag), lag(c.ReplayLag)})
+	}
+	return Table(rows)
+}
+
+// Slots describes replication slots.
+func Slots(list []status.Slot, now time.Time) string {
+	if len(list) == 0 {
+		return "no slots\n"
+	}
+	rows := [][]string{{"SLOT", "STATE", "RESTART", "RETAINED", "XMIN", "CATALOG XMIN"}}
+	for _, slot := range list {
+		state := "idle for " + duration(now.Sub(slot.InactiveSince))
+		switch {
+		case slot.Invalidated:
+			state = "invalidated"
+		case slot.Temporary:
+			state = "temporary"
+		case slot.Active:
+			state = "active"
+		}
+		rows = append(rows, []string{slot.Name, state, UnlessZero(slot.Restart), size(int64(slot.RetainedBytes)), UnlessZero(slot.Xmin), UnlessZero(slot.CatalogXmin)})
+	}
+	return Table(rows)
+}
