@@ -39,13 +39,16 @@ func acknowledgement(confirmed, safe lsn, rule *quorum.Rule, standbys []quorum.S
 type acker struct {
 	server *Server
 
-	mu       sync.Mutex
-	stream   *upstream.Stream
-	feed     *buffer.Feed
-	sent     progress
-	met      bool
-	standbys []quorum.Standby
-	frame    []byte
+	mu     sync.Mutex
+	stream *upstream.Stream
+	feed   *buffer.Feed
+	// connections counts the streams so far.
+	connections uint64
+	// reached is the most that this stream has been told under a quorum.
+	sent, reached progress
+	met           bool
+	standbys      []quorum.Standby
+	frame         []byte
 
 	// acknowledged is read without mu, which a write to a stalled upstream can hold.
 	acknowledged atomic.Uint64
@@ -54,7 +57,9 @@ type acker struct {
 func (a *acker) attach(stream *upstream.Stream, feed *buffer.Feed) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.stream, a.feed, a.sent, a.met = stream, feed, progress{}, true
+	a.stream, a.feed, a.sent, a.reached, a.met = stream, feed, progress{}, progress{}, true
+	a.connections++
+	a.server.timings.restart(a.server.log.Load().State().Confirmed, a.server.io.Now())
 	a.send(true, false)
 }
 
@@ -83,6 +88,7 @@ func (a *acker) send(always, wantReply bool) {
 		return
 	}
 	confirmed, safe := a.feed.Positions()
+	a.server.timings.confirm(confirmed, a.server.io.Now)
 	if safe == 0 { // fenced or failed
 		return
 	}
@@ -90,8 +96,9 @@ func (a *acker) send(always, wantReply bool) {
 	a.standbys = a.server.streams.candidates(a.standbys[:0])
 	next, met := acknowledgement(confirmed, safe, rule, a.standbys)
 	// A standby that reconnects reports less for a moment, which would move the upstream's slot back.
-	if met && a.met {
-		next = progress{max(next.write, a.sent.write), max(next.flush, a.sent.flush), max(next.apply, a.sent.apply)}
+	if met {
+		next = progress{max(next.write, a.reached.write), max(next.flush, a.reached.flush), max(next.apply, a.reached.apply)}
+		a.reached = next
 	}
 	if met != a.met {
 		a.met = met
@@ -108,18 +115,29 @@ func (a *acker) send(always, wantReply bool) {
 		a.acknowledged.Store(uint64(next.flush))
 	}
 	a.write(a.frame)
+	a.server.timings.acknowledge(next.flush, a.server.io.Now)
 }
 
 // write needs mu. The receiving goroutine meets the same broken connection, and reports it.
-func (a *acker) write(frames []byte) bool {
-	return a.stream != nil && a.stream.Send(frames) == nil
-}
+func (a *acker) write(frames []byte) { _ = a.stream.Send(frames) }
 
-// sendFrames writes other messages between acknowledgements, and reports whether it could.
-func (a *acker) sendFrames(frames []byte) bool {
+// connection numbers the current stream, from one, and says whether it leads to another proxy.
+func (a *acker) connection() (number uint64, toProxy bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.write(frames)
+	if a.stream == nil {
+		return 0, false
+	}
+	return a.connections, a.stream.Role == "proxy"
+}
+
+// sendFrames writes other messages between acknowledgements, unless their connection is over.
+func (a *acker) sendFrames(connection uint64, frames []byte) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.stream != nil && connection == a.connections {
+		a.write(frames)
+	}
 }
 
 func (a *acker) logQuorum(rule *quorum.Rule) {
@@ -142,7 +160,7 @@ func describeQuorum(rule *quorum.Rule, standbys []quorum.Standby) status.Quorum 
 	slices.Sort(state.Candidates)
 	state.Rule, state.Need = rule.String(), rule.Need()
 	if _, _, _, state.Met = rule.Reached(standbys); !state.Met {
-		state.Reason = fmt.Sprintf("commits wait for a quorum: synchronous_standby_names %s needs %d standbys, and %d are streaming",
+		state.Reason = fmt.Sprintf("commits wait for a quorum: synchronous_standby_names %s needs %d streaming, and has %d",
 			state.Rule, state.Need, len(standbys))
 	}
 	return state

@@ -122,6 +122,8 @@ func (c *session) readSlot(name string) error {
 		if values[0] = "physical"; s.Restart != 0 {
 			values[1], values[2] = s.Restart, c.wal.History().TimelineAt(s.Restart)
 		}
+	} else if c.settings.Load().Slots.AutoCreate { // pg_receivewal asks first, and gives up on a missing slot
+		values[0] = "physical"
 	}
 	return c.sendRow(protocol.ReadSlot,
 		[]pgserver.Column{pgserver.Text("slot_type"), pgserver.Text("restart_lsn"), pgserver.Int8("restart_tli")}, values...)

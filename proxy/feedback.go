@@ -32,33 +32,6 @@ func addHold(combined *status.Feedback, h hold, holder func() string) {
 	}
 }
 
-// feedbackSteps returns the messages that take the primary's slot from one hold to another.
-//
-// The primary ignores an id older than the slot's unless that is cleared first.
-// It also ignores a whole message if either id is in the future, so one client
-// could void another's hold. Hence the older id goes first in both fields,
-// which holds back at least enough, and the exact pair follows.
-func feedbackSteps(from, to hold) []hold {
-	cautious := to
-	if oldest := min(to.Xmin, to.CatalogXmin); oldest != 0 {
-		cautious = hold{oldest, oldest}
-	}
-	cleared := cautious
-	if to.Xmin < from.Xmin {
-		cleared.Xmin = 0
-	}
-	if to.CatalogXmin < from.CatalogXmin {
-		cleared.CatalogXmin = 0
-	}
-	steps := []hold{cleared}
-	for _, step := range []hold{cautious, to} {
-		if step != steps[len(steps)-1] {
-			steps = append(steps, step)
-		}
-	}
-	return steps
-}
-
 // feedback passes the oldest hold of any client or slot to the upstream.
 type feedback struct {
 	server *Server
@@ -70,36 +43,75 @@ type feedback struct {
 
 func newFeedback(s *Server) *feedback { return &feedback{server: s, wake: make(chan struct{}, 1)} }
 
-// refresh has the feedback computed and sent again.
+// refresh has the feedback computed again at once.
 func (f *feedback) refresh() { signal(f.wake) }
 
 func (f *feedback) run(ctx context.Context) {
-	// What the stored slots hold is what the primary was last told, or older.
-	var stored status.Feedback
-	f.server.slots.addHolds(&stored)
-	sent := hold{stored.Xmin, stored.CatalogXmin}
+	s := f.server
+	told := toldHolds{eras: erasOf(f.gather())}
+	var connection uint64
+	var repeat time.Time
 	for {
-		var combined status.Feedback
-		f.server.slots.addHolds(&combined)
-		f.server.streams.addHolds(&combined)
-		f.mu.Lock()
-		f.current = combined
-		f.mu.Unlock()
-
-		next := hold{combined.Xmin, combined.CatalogXmin}
-		var frames []byte // one write, so that a cleared hold is back in microseconds
-		for _, step := range feedbackSteps(sent, next) {
-			frames = protocol.Feedback{Time: f.server.clock.Now(), Xmin: step.Xmin, CatalogXmin: step.CatalogXmin}.Append(frames)
+		holds, now := f.gather(), s.clock.Now()
+		current, toProxy := s.acker.connection()
+		if current != connection {
+			connection, repeat = current, now
+			told.reconnected()
 		}
-		if f.server.acker.sendFrames(frames) {
-			sent = next
+		if eras := erasOf(holds); connection != 0 && (!told.is(eras) || !now.Before(repeat)) {
+			repeat = now.Add(feedbackInterval)
+			steps := told.feedbackSteps(eras)
+			if toProxy { // it takes each message at its word, and sees to the primary itself
+				combined := f.status()
+				steps = []hold{{combined.Xmin, combined.CatalogXmin}}
+			}
+			var frames []byte // one write, so that a cleared hold is back in microseconds
+			for _, step := range steps {
+				frames = protocol.Feedback{Time: now, Xmin: step.Xmin, CatalogXmin: step.CatalogXmin}.Append(frames)
+			}
+			s.acker.sendFrames(connection, frames)
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-f.wake:
-		case <-f.server.clock.After(feedbackInterval):
+		case <-s.clock.After(choreInterval): // for slots that have been stored since
 		}
+	}
+}
+
+// gather returns every hold, and publishes the oldest.
+func (f *feedback) gather() (holds []hold) {
+	var combined status.Feedback
+	add := func(h hold, kind, name string) {
+		if h != (hold{}) {
+			holds = append(holds, h)
+			addHold(&combined, h, func() string { return kind + " " + name })
+		}
+	}
+	f.server.slots.eachHold(func(h hold, name string) { add(h, "slot", name) })
+	for _, s := range f.server.streams.all() {
+		if s.slot == nil {
+			add(s.currentHold(), "client", s.name)
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.current = combined
+	return holds
+}
+
+// eachHold visits what the slots hold now, and what they would after a crash.
+// The upstream is thus never told more than a restarted proxy knows, and a
+// restart never has to lower its hold.
+func (t *slotTable) eachHold(visit func(h hold, name string)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, s := range t.stored {
+		visit(s.hold, s.Name)
+	}
+	for _, s := range t.slots {
+		visit(s.hold, s.Name)
 	}
 }
 

@@ -167,7 +167,7 @@ func (s *stream) takeStatus(m protocol.Status) {
 
 func (s *stream) takeFeedback(h hold) {
 	s.mu.Lock()
-	changed := s.hold != h
+	lowered := older(h.Xmin, s.hold.Xmin) || older(h.CatalogXmin, s.hold.CatalogXmin) // letting go can wait its turn
 	s.heard, s.asked, s.hold = s.clock.Now(), false, h
 	s.mu.Unlock()
 	if s.slot != nil {
@@ -175,7 +175,7 @@ func (s *stream) takeFeedback(h hold) {
 			s.clientLog.Warn("cannot store a slot's hold on vacuum yet", zap.Error(err))
 		}
 	}
-	if changed || s.slot != nil {
+	if lowered {
 		s.feedback.refresh()
 	}
 }

@@ -1,0 +1,53 @@
+package proxy
+
+import (
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/quorum"
+)
+
+func TestAcknowledgement(t *testing.T) {
+	const confirmed, safe = 100, 80
+	ahead := quorum.Standby{Name: "a", Write: 100, Flush: 100, Apply: 90}
+	behind := quorum.Standby{Name: "b", Write: 70, Flush: 60, Apply: 50}
+	receiver := quorum.Standby{Name: "c", Write: 75, Flush: 75}
+	for _, c := range []struct {
+		name, rule string
+		standbys   []quorum.Standby
+		want       progress
+		met        bool
+	}{
+		{"the proxy alone applies nothing", "", []quorum.Standby{ahead}, progress{safe, safe, 0}, true},
+		{"a standby cannot stand in for the proxy's disk", "a", []quorum.Standby{ahead}, progress{safe, safe, safe}, true},
+		{"the slower of two", "ANY 2 (a, b)", []quorum.Standby{ahead, behind}, progress{70, 60, 50}, true},
+		{"the first listed", "b, a", []quorum.Standby{ahead, behind}, progress{70, 60, 50}, true},
+		{"a receiver applies nothing", "ANY 2 (*)", []quorum.Standby{ahead, receiver}, progress{75, 75, 0}, true},
+		{"too few leave only what a shutdown needs", "ANY 2 (a, b)", []quorum.Standby{ahead, receiver}, progress{write: confirmed}, false},
+		{"nobody", "*", nil, progress{write: confirmed}, false},
+	} {
+		rule, err := quorum.Parse(c.rule)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, met := acknowledgement(confirmed, safe, rule, c.standbys); got != c.want || met != c.met {
+			t.Errorf("%s: got %+v, %t; want %+v, %t", c.name, got, met, c.want, c.met)
+		}
+	}
+}
+
+func TestCreditStopsAtWhatWasSent(t *testing.T) {
+	const sent = 100
+	before := progress{60, 50, 40}
+	for report, want := range map[progress]progress{
+		{100, 100, 100}:             {100, 100, 100},
+		{101, 101, 101}:             before,
+		{^lsn(0), ^lsn(0), ^lsn(0)}: before,
+		{90, 101, 70}:               {90, 50, 70},
+		{30, 20, 10}:                {30, 20, 10},
+		{90, 0, 0}:                  {90, 0, 0},
+	} {
+		if got := before.credit(report, sent); got != want {
+			t.Errorf("%+v is credited as %+v, want %+v", report, got, want)
+		}
+	}
+}
