@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"slices"
 
@@ -14,9 +15,12 @@ import (
 // itself mostly within a few pages, so more would buy little.
 const compressionWindow = 1 << 20
 
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
 // Compressor packs CopyData frames into one zstd stream that lasts as long as
 // the connection. A compressed payload is 'z', the size of the frames inside as
-// a uint32, and the stream's next whole blocks.
+// a uint32, their CRC-32C, and the stream's next whole blocks. zstd's own
+// checksum would come only at the end of the stream.
 type Compressor struct {
 	encoder *zstd.Encoder
 	blocks  bytes.Buffer
@@ -40,8 +44,8 @@ func (c *Compressor) Append(dst, frames []byte) ([]byte, error) {
 	if err := c.encoder.Flush(); err != nil {
 		return dst, err
 	}
-	dst = be.AppendUint32(appendFrame(dst, KindCompressed, 4+c.blocks.Len()), uint32(len(frames)))
-	return append(dst, c.blocks.Bytes()...), nil
+	dst = be.AppendUint32(appendFrame(dst, KindCompressed, 8+c.blocks.Len()), uint32(len(frames)))
+	return append(be.AppendUint32(dst, crc32.Checksum(frames, castagnoli)), c.blocks.Bytes()...), nil
 }
 
 // Decompressor undoes a Compressor, in memory that no input can grow past a few megabytes.
@@ -75,7 +79,7 @@ func (d *Decompressor) Decode(payload []byte, visit func(payload []byte) error) 
 }
 
 func (d *Decompressor) inflate(payload []byte) ([]byte, error) {
-	p, err := body(payload, KindCompressed, 4, MaxPayload)
+	p, err := body(payload, KindCompressed, 8, MaxPayload)
 	if err != nil {
 		return nil, err
 	}
@@ -83,9 +87,10 @@ func (d *Decompressor) inflate(payload []byte) ([]byte, error) {
 	if size > MaxPayload {
 		return nil, fmt.Errorf("it would expand to %d bytes, over the limit of %d", size, MaxPayload)
 	}
-	d.blocks.Reset(p[4:])
+	d.blocks.Reset(p[8:])
 	if d.decoder == nil {
-		d.decoder, err = zstd.NewReader(&d.blocks, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(compressionWindow))
+		d.decoder, err = zstd.NewReader(&d.blocks, zstd.WithDecoderConcurrency(1),
+			zstd.WithDecoderMaxWindow(compressionWindow), zstd.WithDecoderMaxMemory(compressionWindow))
 		if err != nil {
 			return nil, err
 		}
@@ -96,6 +101,9 @@ func (d *Decompressor) inflate(payload []byte) ([]byte, error) {
 	}
 	if d.blocks.Len() > 0 {
 		return nil, errors.New("it holds more than it declares")
+	}
+	if crc32.Checksum(d.frames, castagnoli) != be.Uint32(p[4:]) {
+		return nil, errors.New("its checksum is wrong")
 	}
 	return d.frames, nil
 }
