@@ -85,7 +85,13 @@ func (w *sender) pushSmall(out []byte) (done bool) {
 			break
 		}
 		if err == nil {
+			w.source.pushing = true
 			out, err = w.appendStep(out, step)
+			w.source.pushing = false
+		}
+		if errors.Is(err, errWouldWait) {
+			w.pending = step
+			break
 		}
 		if w.failure = err; err != nil {
 			break
@@ -277,6 +283,9 @@ func (w *sender) count(step buffer.Step) {
 }
 
 func (w *sender) readError(err error, at lsn) error {
+	if stopped := w.s.stopped.Load(); errors.Is(err, errWouldWait) || (stopped != nil && errors.Is(err, *stopped)) {
+		return err
+	}
 	if !errors.Is(err, buffer.ErrRemoved) {
 		return storeError(err)
 	}

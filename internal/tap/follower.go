@@ -55,19 +55,24 @@ func (f *follower) confirm(at wal.LSN) {
 		return
 	}
 	f.files.close() // the name may stand for another file by now
-	f.scanner = nil
 	// The byte before is surely written; the page at a boundary may not be.
-	if anchor, err := f.files.layout.FindAnchor(at-1, lookBack, f.files.read); err == nil {
+	f.anchor(at-1, lookBack)
+}
+
+// anchor finds the follower's place at the start of the record that holds a position, or loses it.
+func (f *follower) anchor(at wal.LSN, reach int64) {
+	f.scanner = nil
+	if anchor, err := f.files.layout.FindAnchor(at, reach, f.files.read); err == nil {
 		f.scanner = wal.NewScanner(f.files.layout, f.files.timeline, anchor)
-	} else if f.files.layout.PageStart(at) == at {
-		f.scanner = wal.NewScanner(f.files.layout, f.files.timeline, at)
 	}
 }
 
 // advance emits all that has become valid. Its only errors are emit's.
 func (f *follower) advance() error {
-	if f.scanner == nil {
-		return nil
+	if f.scanner == nil { // as after a switch, when the next segment was not yet written
+		if f.anchor(f.confirmed, 0); f.scanner == nil {
+			return nil
+		}
 	}
 	layout := f.files.layout
 	limit := layout.PageStart(f.confirmed + f.window)

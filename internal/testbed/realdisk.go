@@ -15,7 +15,7 @@ func (b *Bed) RealDiskDir(name string) string {
 	b.Helper()
 	parent, err := os.MkdirTemp("/var/tmp", "walproxy-test-")
 	b.Must(err)
-	b.Cleanup(func() { os.RemoveAll(parent) })
+	b.Cleanup(func() { b.Must(os.RemoveAll(parent)) })
 	b.Must(b.space.handOver(parent))
 	return filepath.Join(parent, name)
 }
