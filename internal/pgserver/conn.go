@@ -51,8 +51,8 @@ func newConn(socket net.Conn, local bool) *Conn {
 
 // NetConn returns the *tls.Conn, or else the socket as it was accepted. The
 // caller keeps its own writes from overlapping Send, and sends nothing more,
-// not even Fatal, once one of them has stopped mid-message. Receive reads
-// ahead, so it cannot be mixed with direct reads.
+// not even Fatal, once one of them has stopped mid-message. It reads through
+// Receive or Reader, since both buffer.
 func (c *Conn) NetConn() net.Conn { return c.netConn }
 
 // Address returns the client's host:port, or "[local]".

@@ -38,6 +38,12 @@ func (e *Error) Error() string { return e.Message }
 // as XX000.
 func (c *Conn) SendError(err error) error { return c.Send(errorResponse("ERROR", err)) }
 
+// SendNotice passes on another server's notice.
+func (c *Conn) SendNotice(notice *pgconn.Notice) error {
+	response := errorResponse(notice.SeverityUnlocalized, (*pgconn.PgError)(notice))
+	return c.Send((*pgproto3.NoticeResponse)(response))
+}
+
 // Fatal is SendError with severity FATAL, for a handler that is about to
 // return. It gives up on a client that is not reading.
 func (c *Conn) Fatal(err error) {

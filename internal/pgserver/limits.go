@@ -1,9 +1,12 @@
 package pgserver
 
 import (
+	"math"
 	"net"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A client that arrives while max_logins others are logging in is still heard
@@ -13,6 +16,21 @@ const (
 	maxOverflow     = 1024
 	overflowTimeout = 2 * time.Second
 )
+
+// reservedFiles are the descriptors that clients cannot take from the rest of
+// the process, which must be able to open WAL files during a flood.
+const reservedFiles = 128
+
+// socketLimit allows each client two descriptors: its socket, and a segment or
+// an upstream connection.
+func socketLimit() int {
+	var files unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return math.MaxInt32
+	}
+	available := int(min(files.Cur, math.MaxInt32))
+	return max(available-reservedFiles, available/2) / 2
+}
 
 // gauge counts the holders of a limited number of places.
 type gauge struct{ held atomic.Int64 }
@@ -36,17 +54,24 @@ func (s *Server) admit(socket net.Conn, local bool) *login {
 	l := &login{server: s, policy: s.policy.Load(), conn: newConn(socket, local)}
 	limits := l.policy.limits
 	switch {
+	case !local && s.connections.value()+s.logins.value()+s.overflow.value() >= s.maxSockets:
+		l.turnAway(Errorf(codeTooManyConnections, "sorry, too many clients already (the limit on open files allows %d)", s.maxSockets))
+		return nil
 	case local || l.moveTo(&s.logins, limits.MaxLogins):
 		_ = socket.SetDeadline(time.Now().Add(limits.LoginTimeout))
 	case l.moveTo(&s.overflow, maxOverflow):
 		_ = socket.SetDeadline(time.Now().Add(min(limits.LoginTimeout, overflowTimeout)))
 	default:
-		// A new socket's buffer is empty, so this cannot stall the accept loop.
-		l.fail(l.tooManyLogins())
-		_ = socket.Close()
+		l.turnAway(l.tooManyLogins())
 		return nil
 	}
 	return l
+}
+
+// turnAway cannot stall the accept loop, because a new socket's buffer is empty.
+func (l *login) turnAway(reason error) {
+	l.fail(reason)
+	_ = l.conn.netConn.Close()
 }
 
 // moveTo trades the login's place for one in g, if there is room.

@@ -2,6 +2,7 @@ package pgserver
 
 import (
 	"errors"
+	"io"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 )
@@ -40,6 +41,10 @@ func (c *Conn) Receive() (pgproto3.FrontendMessage, error) {
 	}
 }
 
+// Reader returns all that the client has sent since its login, undecoded. It
+// is for a handler that never calls Receive, which reads ahead.
+func (c *Conn) Reader() io.Reader { return c.in }
+
 // decoder is made on first use, so a client that never gets as far as a
 // password costs no buffer.
 func (c *Conn) decoder() *pgproto3.Backend {
@@ -56,6 +61,9 @@ func (c *Conn) applyMessageLimit() { c.decoder().SetMaxBodyLen(int(c.messageLimi
 type decoderInput struct{ conn *Conn }
 
 func (d decoderInput) Read(p []byte) (int, error) {
+	if d.conn.ID == 0 { // logging in: what follows the password may be for Reader
+		p = p[:min(len(p), 1)]
+	}
 	n, err := d.conn.in.Read(p)
 	d.conn.readErr = err
 	d.conn.applyMessageLimit()

@@ -36,6 +36,8 @@ type Server struct {
 	log      *zap.Logger
 	policy   atomic.Pointer[Policy]
 	registry *registry
+	// maxSockets bounds connections, logins and overflow together.
+	maxSockets int
 
 	connections, logins, overflow gauge
 	refused, failedLogins         atomic.Uint64
@@ -51,13 +53,19 @@ type Stats struct {
 
 // New returns a server that admits clients by policy.
 func New(log *zap.Logger, policy *Policy) *Server {
-	s := &Server{log: log, registry: newRegistry()}
-	s.policy.Store(policy)
+	s := &Server{log: log, registry: newRegistry(), maxSockets: socketLimit()}
+	s.SetPolicy(policy)
 	return s
 }
 
 // SetPolicy applies policy to future logins. Running connections stay.
-func (s *Server) SetPolicy(policy *Policy) { s.policy.Store(policy) }
+func (s *Server) SetPolicy(policy *Policy) {
+	if policy.limits.MaxConnections > s.maxSockets {
+		s.log.Warn("the limit on open files allows fewer clients than limits.max_connections; raise it with ulimit -n or LimitNOFILE",
+			zap.Int("clients", s.maxSockets))
+	}
+	s.policy.Store(policy)
+}
 
 // User looks a user up in the current policy.
 func (s *Server) User(name string) (config.User, bool) {
