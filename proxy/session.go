@@ -49,7 +49,7 @@ func (s *Server) handle(ctx context.Context, conn *pgserver.Conn) {
 	case conn.Local, mode == pgserver.SQL && conn.Params["database"] == console.Database:
 		err = s.serveConsole(ctx, conn)
 	case mode != pgserver.Physical:
-		err = pgserver.Errorf("0A000", "walproxy serves physical replication connections only; connect with replication=true")
+		err = s.passThrough(ctx, conn, mode)
 	default:
 		err = s.serveReplication(ctx, conn)
 	}
