@@ -49,7 +49,7 @@ func checkStore(_ context.Context, in *inspection) {
 	case disk.IsDamage(err):
 		in.fail("%v", err).fix("stop the proxy and run `walproxy repair`")
 	case err != nil:
-		in.fail("%v", err)
+		in.fail("%v", err).fix("correct data_dir")
 	default:
 		in.stored = catalog.Layout
 		in.ok("%s holds WAL of system %d", dir, in.stored.SystemID)
