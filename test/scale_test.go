@@ -22,7 +22,7 @@ import (
 func primaryWAL(bed *testbed.Bed, primary *testbed.Postgres, segment, from, to pglogrepl.LSN) (wal []byte) {
 	bed.Helper()
 	for at := segmentStart(from, segment); at < to; at += segment {
-		wal = append(wal, readFile(bed, primary.WALDir(), primary.SegmentName(at+1))...)
+		wal = append(wal, readFile(bed, primary.WALDir(), primary.SegmentName(at+segment/2))...)
 	}
 	return wal[from%segment:][:to-from]
 }

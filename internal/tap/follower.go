@@ -69,8 +69,8 @@ func (f *follower) anchor(at wal.LSN, reach int64) {
 
 // advance emits all that has become valid. Its only errors are emit's.
 func (f *follower) advance() error {
-	if f.scanner == nil { // as after a switch, when the next segment was not yet written
-		if f.anchor(f.confirmed, 0); f.scanner == nil {
+	if f.scanner == nil { // after a large record or a switch, a new record begins on this page
+		if f.anchor(f.confirmed, f.files.layout.PageSize-1); f.scanner == nil {
 			return nil
 		}
 	}
