@@ -1,9 +1,12 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 
 	"go.uber.org/zap"
 
@@ -12,19 +15,50 @@ import (
 	"github.com/walproxy/walproxy/protocol"
 )
 
-// attempt connects to the best host, brings the log to where it can stream from
-// that host, and streams until something goes wrong.
+// attempt follows the best host until something goes wrong or another is
+// promoted. While fenced it only waits for a promotion.
 func (f *follower) attempt(ctx context.Context) error {
-	file := f.settings.Load()
+	var err error
+	if f.isFenced() {
+		err = f.awaitNewer(ctx, upstream.Host{}, searchInterval)
+	} else {
+		err = f.followBest(ctx)
+	}
+	// Stored at once: the old primary is deposed even if the new one never answers again.
+	if promoted := (newerPrimary{}); errors.As(err, &promoted) {
+		return cmp.Or(f.sawTimeline(f.log.Load(), promoted.History.Timeline), err)
+	}
+	return err
+}
+
+// followBest watches the other hosts from the start, because the chosen one can fall silent at any step.
+func (f *follower) followBest(ctx context.Context) error {
 	host, err := f.chooseHost(ctx)
 	if err != nil {
 		return err
 	}
-	if f.isFenced() {
-		if err := f.awaitPromotion(ctx, host); err != nil {
-			return err
+	ctx, end := context.WithCancelCause(ctx)
+	var watcher sync.WaitGroup
+	var promoted error
+	watcher.Go(func() {
+		if f.sleep(ctx, probeInterval) {
+			promoted = f.awaitNewer(ctx, host, probeInterval)
+			end(promoted)
 		}
+	})
+	err = f.follow(ctx, host)
+	end(err)
+	watcher.Wait()
+	if errors.As(promoted, new(newerPrimary)) {
+		return promoted
 	}
+	return err
+}
+
+// follow connects to a host, brings the log to where it can stream from that
+// host, and streams until something goes wrong.
+func (f *follower) follow(ctx context.Context, host upstream.Host) error {
+	file := f.settings.Load()
 	setup, cancel := context.WithTimeout(ctx, max(file.Upstream.Timeout, probeTimeout))
 	defer cancel()
 	conn, err := file.conninfo().Dial(setup, host, f.startupParams(true))
@@ -54,20 +88,16 @@ func (f *follower) attempt(ctx context.Context) error {
 	return f.receive(ctx, stream, feed, c)
 }
 
-// awaitPromotion looks at a host without seeming a standby to it, and fails unless that lifts the fence.
-func (f *follower) awaitPromotion(ctx context.Context, host upstream.Host) error {
-	c, err := f.probe(ctx, host)
-	if err == nil {
-		err = f.log.Load().SawTimeline(c.History.Timeline)
-	}
-	if err != nil {
+// sawTimeline deposes the upstreams on older timelines, which may lift the fence.
+func (f *follower) sawTimeline(log *buffer.Log, timeline uint32) error {
+	fenced := log.State().Fenced
+	if err := log.SawTimeline(timeline); err != nil {
 		return err
 	}
-	if f.isFenced() {
-		return errFenced
+	if fenced && !log.State().Fenced {
+		f.release.revoke()
+		f.logger.Info("a newer timeline has lifted the fence", zap.Uint32("timeline", timeline))
 	}
-	f.release.revoke()
-	f.logger.Info("a newer timeline has lifted the fence", zap.Uint32("timeline", c.History.Timeline))
 	return nil
 }
 
@@ -146,18 +176,17 @@ func (f *follower) followForks(ctx context.Context, conn *upstream.Conn, log *bu
 		state := log.State()
 		at, ended := c.History.Shared(state.Timeline)
 		if !ended || at > state.Confirmed {
+			f.setHalt(nil)
 			return nil
 		}
 		loss, err := log.RecordLoss(at)
 		if err != nil {
 			return err
 		}
-		f.mu.Lock()
-		accepted := f.accepted == loss
-		f.mu.Unlock()
-		if loss.Commits > 0 && !accepted && f.settings.Load().Upstream.OnLostCommits == "halt" {
-			return haltedError{fmt.Errorf("the timeline of %s forks at %s and drops %d commits held here; "+
-				"`walproxy resume --force` sets them aside and follows it", c.host, at, loss.Commits), loss}
+		if loss.Commits > 0 && loss != f.accepted && f.settings.Load().Upstream.OnLostCommits == "halt" {
+			halt := &haltedError{c.host, loss}
+			f.setHalt(halt)
+			return halt
 		}
 		next := c.History.TimelineAt(at)
 		fetch, cancel := context.WithTimeout(ctx, f.settings.Load().Upstream.Timeout)

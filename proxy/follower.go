@@ -1,8 +1,10 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -25,8 +27,13 @@ var (
 
 // haltedError is a fork that upstream.on_lost_commits does not allow.
 type haltedError struct {
-	error
+	host upstream.Host
 	loss buffer.Loss
+}
+
+func (h *haltedError) Error() string {
+	return fmt.Sprintf("the timeline of %s forks at %s and drops %d commits held here; "+
+		"`walproxy resume --force` sets them aside and follows it", h.host, h.loss.From, h.loss.Commits)
 }
 
 // follower keeps the log following the best upstream, one connection at a time.
@@ -35,17 +42,19 @@ type follower struct {
 	// turn is held for each attempt, and by a command that needs the log to stand still.
 	turn chan struct{}
 	wake chan struct{}
+	// accepted is a loss that an operator has let pass. It belongs to whoever has the turn.
+	accepted buffer.Loss
 
 	mu        sync.Mutex
 	interrupt context.CancelCauseFunc
-	pausing   int
+	waiting   int // commands that want the turn
 	state     status.Upstream
 	host      upstream.Host
 	stream    *upstream.Stream
 	tap       status.Tap
-	// haltedAt is the loss that the follower waits at, and accepted one that an operator has let pass.
-	haltedAt, accepted buffer.Loss
-	lastStreaming      time.Time
+	// halt outlasts other errors, so that a flapping link cannot change what `resume --force` means.
+	halt          *haltedError
+	lastStreaming time.Time
 }
 
 func newFollower(s *Server) *follower {
@@ -57,13 +66,15 @@ func newFollower(s *Server) *follower {
 }
 
 func (f *follower) run(ctx context.Context) {
+	if f.isFenced() {
+		f.logger.Warn("not streaming from the upstream", zap.Error(errFenced))
+	}
 	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
 		began := f.clock.Now()
 		err := f.takeTurn(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		f.report(err)
 		var promoted newerPrimary
 		if f.clock.Now().Sub(began) > 5*lastRetry || errors.Is(err, upstream.ErrTimelineEnded) || errors.As(err, &promoted) {
 			delay = firstRetry / 5
@@ -77,42 +88,44 @@ func (f *follower) run(ctx context.Context) {
 	}
 }
 
-// takeTurn makes one attempt, which only ever ends in an error.
+// takeTurn makes one attempt, which only ever ends in an error, and reports it.
 func (f *follower) takeTurn(ctx context.Context) error {
 	f.turn <- struct{}{}
 	defer func() { <-f.turn }()
-	ctx, interrupt := context.WithCancelCause(ctx)
-	defer interrupt(nil)
-	f.mu.Lock()
-	f.interrupt = interrupt
-	if f.pausing > 0 {
-		interrupt(errInterrupted)
-	}
-	f.mu.Unlock()
-
-	err := f.attempt(ctx)
-	if cause := context.Cause(ctx); cause != nil {
-		return cause
+	attempt, cancel := f.untilPaused(ctx)
+	defer cancel()
+	err := f.attempt(attempt)
+	if ctx.Err() == nil {
+		f.report(cmp.Or(context.Cause(attempt), err))
 	}
 	return err
+}
+
+// untilPaused gives whoever has the turn a context that ends when a command wants it.
+func (f *follower) untilPaused(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, interrupt := context.WithCancelCause(ctx)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.interrupt = interrupt; f.waiting > 0 {
+		interrupt(errInterrupted)
+	}
+	return ctx, func() { interrupt(nil) }
 }
 
 // whilePaused runs a command with the upstream connection closed.
 func (f *follower) whilePaused(command func() error) error {
 	f.mu.Lock()
-	f.pausing++
+	f.waiting++
 	if f.interrupt != nil {
 		f.interrupt(errInterrupted)
 	}
 	f.mu.Unlock()
 	f.turn <- struct{}{}
-	defer func() {
-		f.mu.Lock()
-		f.pausing--
-		f.mu.Unlock()
-		<-f.turn
-		signal(f.wake)
-	}()
+	f.mu.Lock()
+	f.waiting--
+	f.mu.Unlock()
+	defer signal(f.wake)
+	defer func() { <-f.turn }()
 	return command()
 }
 
@@ -121,19 +134,31 @@ func (f *follower) isFenced() bool {
 	return log != nil && log.State().Fenced
 }
 
-// report records why an attempt ended, and logs it unless that is no news.
-func (f *follower) report(err error) {
-	state, level := status.Disconnected, zap.WarnLevel
-	var halted haltedError
-	switch {
-	case errors.As(err, &halted):
-		state, level = status.Halted, zap.ErrorLevel
-	case errors.Is(err, upstream.ErrTimelineEnded), errors.Is(err, errInterrupted):
-		state, level = status.Connecting, zap.InfoLevel
-	}
+func (f *follower) halted() *haltedError {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.haltedAt = halted.loss
+	return f.halt
+}
+
+// setHalt returns the halt that it replaces. Either may be nil.
+func (f *follower) setHalt(halt *haltedError) (old *haltedError) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	old, f.halt = f.halt, halt
+	return old
+}
+
+// report records why an attempt ended, and logs it unless that is no news.
+func (f *follower) report(err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	state, level := status.Disconnected, zap.WarnLevel
+	switch {
+	case f.halt != nil:
+		state, level, err = status.Halted, zap.ErrorLevel, f.halt
+	case errors.Is(err, upstream.ErrTimelineEnded), errors.Is(err, errInterrupted), errors.As(err, new(newerPrimary)):
+		state, level = status.Connecting, zap.InfoLevel
+	}
 	if f.state.Error != err.Error() {
 		f.logger.Log(level, "not streaming from the upstream", zap.Error(err))
 	}

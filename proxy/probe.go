@@ -1,9 +1,11 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -14,6 +16,8 @@ import (
 const (
 	// probeInterval is how often the hosts not followed are asked for a newer timeline.
 	probeInterval = time.Second
+	// searchInterval takes its place while no host is followed, and commits may be waiting.
+	searchInterval = 500 * time.Millisecond
 	// probeGrace is how long, once one host will do, the others have to offer better.
 	probeGrace = 300 * time.Millisecond
 	// probeTimeout bounds a host that logs in and then falls silent.
@@ -53,11 +57,16 @@ func (s *Server) examine(ctx context.Context, conn *upstream.Conn) (candidate, e
 	return c, ours.judge(c, len(s.settings.Load().hosts) > 1)
 }
 
-// probe examines a host under a name that synchronous_standby_names does not list.
+// dialAside connects under a name that synchronous_standby_names does not list.
+func (s *Server) dialAside(ctx context.Context, host upstream.Host) (*upstream.Conn, error) {
+	return s.settings.Load().conninfo().Dial(ctx, host, map[string]string{"application_name": "walproxy probe"})
+}
+
+// probe examines a host without seeming a standby to it.
 func (s *Server) probe(ctx context.Context, host upstream.Host) (candidate, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	conn, err := s.settings.Load().conninfo().Dial(ctx, host, map[string]string{"application_name": "walproxy probe"})
+	conn, err := s.dialAside(ctx, host)
 	if err != nil {
 		return candidate{}, err
 	}
@@ -65,40 +74,95 @@ func (s *Server) probe(ctx context.Context, host upstream.Host) (candidate, erro
 	return s.examine(ctx, conn)
 }
 
-// chooseHost probes all hosts at once and returns the best.
+// probed is the outcome of one probe.
+type probed struct {
+	host upstream.Host
+	candidate
+	err error
+}
+
+// probeAll probes every host but one, now and at intervals, until ctx ends or
+// visit has heard enough. A silent host holds up no other.
+func (s *Server) probeAll(ctx context.Context, except upstream.Host, interval time.Duration, visit func(probed) (enough bool)) {
+	var probes sync.WaitGroup
+	defer probes.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	busy, results := map[upstream.Host]bool{except: true}, make(chan probed)
+	for due := s.clock.After(0); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case result := <-results:
+			if busy[result.host] = false; ctx.Err() != nil || visit(result) {
+				return
+			}
+		case <-due:
+			due = s.clock.After(interval)
+			for _, host := range s.settings.Load().hosts { // a reload may have changed them
+				if busy[host] {
+					continue
+				}
+				busy[host] = true
+				probes.Go(func() {
+					c, err := s.probe(ctx, host)
+					select {
+					case results <- probed{host, c, err}:
+					case <-ctx.Done():
+					}
+				})
+			}
+		}
+	}
+}
+
+// chooseHost returns the best host. While one is silent it asks the others
+// again, since any of them may be promoted meanwhile.
 func (s *Server) chooseHost(ctx context.Context) (upstream.Host, error) {
 	hosts := s.settings.Load().hosts
 	if len(hosts) == 1 {
 		return hosts[0], nil
 	}
+	var grace sync.WaitGroup
+	defer grace.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	candidates, errs := make([]candidate, len(hosts)), make([]error, len(hosts))
-	var probes, grace sync.WaitGroup
-	for i, host := range hosts {
-		probes.Go(func() {
-			if candidates[i], errs[i] = s.probe(ctx, host); errs[i] == nil {
-				grace.Go(func() { s.sleep(ctx, probeGrace); cancel() })
-			}
-		})
-	}
-	probes.Wait()
-	cancel()
-	grace.Wait()
+	latest := map[upstream.Host]probed{}
+	s.probeAll(ctx, upstream.Host{}, searchInterval, func(result probed) bool {
+		if latest[result.host] = result; result.err == nil {
+			grace.Go(func() { s.sleep(ctx, probeGrace); cancel() })
+		}
+		return !slices.ContainsFunc(hosts, func(host upstream.Host) bool { _, heard := latest[host]; return !heard }) ||
+			!slices.Equal(hosts, s.settings.Load().hosts)
+	})
 
 	var usable []candidate
 	var reasons []string
-	for i, err := range errs {
-		if err == nil {
-			usable = append(usable, candidates[i])
+	for _, host := range hosts {
+		if result, heard := latest[host]; !heard {
+			reasons = append(reasons, host.String()+" has not answered")
+		} else if result.err != nil {
+			reasons = append(reasons, result.err.Error())
 		} else {
-			reasons = append(reasons, err.Error())
+			usable = append(usable, result.candidate)
 		}
 	}
 	if len(usable) == 0 {
 		return upstream.Host{}, errors.New("no host can be followed: " + strings.Join(reasons, "; "))
 	}
 	return best(usable).host, nil
+}
+
+// awaitNewer returns a newerPrimary once a host is on a timeline above any that
+// the log has seen, or else why ctx ended.
+func (s *Server) awaitNewer(ctx context.Context, except upstream.Host, interval time.Duration) (err error) {
+	s.probeAll(ctx, except, interval, func(result probed) bool {
+		if seen := s.lineage().newestTimeline; result.err == nil && seen != 0 && result.History.Timeline > seen {
+			err = newerPrimary{result.candidate}
+		}
+		return err != nil
+	})
+	return cmp.Or(err, context.Cause(ctx))
 }
 
 // watchHost probes one host until ctx ends, and ends ctx if that host reaches a timeline above the given one.

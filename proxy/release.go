@@ -10,21 +10,12 @@ type releaseGrant struct {
 	holder *stream
 }
 
-// grant names the standby, and lets it in if it is already streaming.
+// grant names the standby, and lets it in if it is already streaming. Any
+// earlier grant has been revoked.
 func (g *releaseGrant) grant(name string, streams *streamSet) {
 	g.mu.Lock()
-	changed := g.name != name
-	g.mu.Unlock()
-	if changed {
-		g.revoke()
-	}
-	g.mu.Lock()
 	g.name = name
-	holder := g.holder
 	g.mu.Unlock()
-	if holder != nil {
-		signal(holder.wake)
-	}
 	for _, s := range streams.all() {
 		g.offer(s)
 	}

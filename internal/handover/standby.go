@@ -1,0 +1,177 @@
+package handover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// lockKey is the advisory lock that keeps two handovers off one standby: "walproxy" in ASCII.
+const lockKey = 0x77616C70726F7879
+
+// session keeps passwords in our statements out of the server's log and
+// statistics, and undoes any settings of the role that would get in the way.
+var session = map[string]string{
+	"log_statement": "none", "log_replication_commands": "off", "log_min_error_statement": "panic", "log_min_duration_statement": "-1",
+	"log_min_duration_sample": "-1", "log_transaction_sample_rate": "0", "track_activities": "off", "pg_stat_statements.track": "none",
+	"statement_timeout": "0", "lock_timeout": "0", "standard_conforming_strings": "on", "search_path": "pg_catalog",
+}
+
+// standby is the connection to the server that is to be promoted. It is of the
+// kind that takes both SQL and replication commands, since only IDENTIFY_SYSTEM
+// gives a position together with its timeline.
+type standby struct {
+	conninfo upstream.Conninfo
+	host     upstream.Host
+	// idleLimit frees the lock if the handover's host dies.
+	idleLimit time.Duration
+	conn      *upstream.Conn
+	// changed is set while its settings may be this handover's, or an earlier one's.
+	changed bool
+}
+
+// standbyView is the standby at one moment.
+type standbyView struct {
+	layout            wal.Layout
+	history           wal.History
+	flushed, replayed wal.LSN
+	promoted, paused  bool
+	// receiver is zero unless it is streaming.
+	receiver receiver
+}
+
+// receiver is a walreceiver process.
+type receiver struct{ pid, host, port, name string }
+
+// reached reports that the standby has flushed as far as a compatible proxy's WAL goes.
+func (v standbyView) reached(h *holding) bool {
+	if fork, behind := h.history.Shared(v.history.Timeline); behind {
+		return h.received <= fork && h.received <= v.flushed
+	}
+	return v.history.Timeline > h.history.Timeline || v.flushed >= h.received
+}
+
+// missedFork returns an error if the standby has replayed past the start of a proxy's timeline.
+func (v standbyView) missedFork(h *holding) error {
+	if fork, behind := h.history.Shared(v.history.Timeline); behind && v.replayed > fork {
+		return fmt.Errorf("it has replayed timeline %d up to %s, and timeline %d forked from that at %s", v.history.Timeline, v.replayed, h.history.Timeline, fork)
+	}
+	return nil
+}
+
+func (s *standby) connect(ctx context.Context) error {
+	config, err := s.conninfo.Config(s.host)
+	if err != nil {
+		return fmt.Errorf("--standby: %w", err)
+	}
+	maps.Copy(config.RuntimeParams, map[string]string{"replication": "database", "application_name": "walproxy handover"})
+	config.MaxProtocolMessageBodyLen = 16 << 20
+	if s.conn, err = upstream.Connect(ctx, s.host, config); err != nil {
+		return fmt.Errorf("--standby: %w", err)
+	}
+	switch {
+	case s.conn.Role() != "":
+		return fmt.Errorf("--standby: %s is a walproxy, not PostgreSQL", s.host)
+	case s.conn.ParameterStatus("is_superuser") != "on":
+		return fmt.Errorf("--standby: %q is not a superuser on %s, and could neither read its WAL nor change its settings", config.User, s.host)
+	}
+	setup := fmt.Sprintf("set idle_session_timeout = %d;", min(s.idleLimit, 24*time.Hour).Milliseconds())
+	for name, value := range session {
+		setup += fmt.Sprintf("set %s = %s;", name, literal(value))
+	}
+	if _, err := s.query(ctx, "setting up the session", setup); err != nil {
+		return err
+	}
+	if _, err := s.query(ctx, "waiting for another handover to end", fmt.Sprintf("select pg_advisory_lock(%d)", lockKey)); err != nil {
+		return err
+	}
+	left, err := s.hasChanges(ctx)
+	s.changed = s.changed || left
+	return err
+}
+
+func (s *standby) close() {
+	if s.conn != nil {
+		s.conn.Close()
+		s.conn = nil
+	}
+}
+
+// query returns the rows of the last statement. Its error names the purpose,
+// since the text may hold a password.
+func (s *standby) query(ctx context.Context, purpose, sql string) (rows [][]string, err error) {
+	results, err := s.conn.Exec(ctx, sql).ReadAll()
+	if err != nil {
+		return nil, fmt.Errorf("the standby %s: %s: %w", s.host, purpose, err)
+	}
+	for _, result := range results {
+		rows = nil
+		for _, values := range result.Rows {
+			row := make([]string, len(values))
+			for i, value := range values {
+				row[i] = string(value)
+			}
+			rows = append(rows, row)
+		}
+	}
+	return rows, nil
+}
+
+func (s *standby) row(ctx context.Context, purpose, sql string, columns int) ([]string, error) {
+	rows, err := s.query(ctx, purpose, sql)
+	if err == nil && (len(rows) != 1 || len(rows[0]) != columns) {
+		err = fmt.Errorf("the standby %s: %s: expected one row of %d columns", s.host, purpose, columns)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return rows[0], nil
+}
+
+// literal relies on standard_conforming_strings.
+func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+const observation = `select pg_is_in_recovery(), case when pg_is_in_recovery() then pg_is_wal_replay_paused() end,
+	coalesce(pg_last_wal_replay_lsn(), '0/0'), bytes_per_wal_segment, wal_block_size, pid, sender_host, sender_port,
+	coalesce(substring(conninfo from ' application_name=(.*) fallback_application_name='),
+		case when pid is not null then coalesce(nullif(current_setting('cluster_name'), ''), 'walreceiver') end)
+	from pg_control_init() left join pg_stat_wal_receiver on status = 'streaming'`
+
+func (s *standby) observe(ctx context.Context) (view standbyView, err error) {
+	// First, so that the replayed position cannot be on a later timeline than the one found below.
+	row, err := s.row(ctx, "reading its state", observation, 9)
+	if err != nil {
+		return view, err
+	}
+	id, err := s.conn.Identify(ctx)
+	if err == nil {
+		id.History, err = s.conn.ReadHistory(ctx, id.History.Timeline)
+	}
+	if err != nil {
+		return view, fmt.Errorf("the standby %s: %w", s.host, err)
+	}
+	replayed, replayedErr := wal.ParseLSN(row[2])
+	segment, _ := strconv.ParseInt(row[3], 10, 64) // Validate refuses the zero
+	page, _ := strconv.ParseInt(row[4], 10, 64)
+	view = standbyView{
+		layout: wal.Layout{SystemID: id.SystemID, SegmentSize: segment, PageSize: page}, history: id.History, flushed: id.Flushed, replayed: replayed,
+		promoted: row[0] == "f", paused: row[1] == "t", receiver: receiver{row[5], row[6], row[7], row[8]},
+	}
+	return view, errors.Join(replayedErr, view.layout.Validate())
+}
+
+func (s *standby) digest(ctx context.Context, file string, offset, size int64) (string, error) {
+	row, err := s.row(ctx, "reading its WAL",
+		fmt.Sprintf("select encode(sha256(pg_read_binary_file(%s, %d, %d, true)), 'hex')", literal("pg_wal/"+file), offset, size), 1)
+	if err != nil {
+		return "", err
+	}
+	return row[0], nil
+}
