@@ -19,10 +19,12 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Compressor packs CopyData frames into one zstd stream that lasts as long as
 // the connection. A compressed payload is 'z', the size of the frames inside as
-// a uint32, their CRC-32C, and the stream's next whole blocks. zstd's own
-// checksum would come only at the end of the stream.
+// a uint32, their CRC-32C, and the stream's next whole blocks, in which WAL
+// is masked. zstd's own checksum would come only at the end of the stream.
 type Compressor struct {
 	encoder *zstd.Encoder
+	masker  masker
+	masked  []byte
 	blocks  bytes.Buffer
 }
 
@@ -38,7 +40,9 @@ func (c *Compressor) Append(dst, frames []byte) ([]byte, error) {
 		}
 	}
 	c.blocks.Reset()
-	if _, err := c.encoder.Write(frames); err != nil {
+	c.masked = append(c.masked[:0], frames...)
+	eachRecord(c.masked, c.masker.mask)
+	if _, err := c.encoder.Write(c.masked); err != nil {
 		return dst, err
 	}
 	if err := c.encoder.Flush(); err != nil {
@@ -51,6 +55,7 @@ func (c *Compressor) Append(dst, frames []byte) ([]byte, error) {
 // Decompressor undoes a Compressor, in memory that no input can grow past a few megabytes.
 type Decompressor struct {
 	decoder *zstd.Decoder
+	masker  masker
 	blocks  bytes.Reader
 	frames  []byte
 }
@@ -63,19 +68,26 @@ func (d *Decompressor) Decode(payload []byte, visit func(payload []byte) error) 
 		return fmt.Errorf("corrupt compressed frame: %w", err)
 	}
 	for len(frames) > 0 {
-		if len(frames) < 6 || frames[0] != 'd' || frames[5] == KindCompressed {
-			return errors.New("corrupt compressed frame: it holds something other than stream messages")
+		if payload, frames, err = cutFrame(frames); err != nil {
+			return fmt.Errorf("corrupt compressed frame: %w", err)
 		}
-		size := 1 + int64(be.Uint32(frames[1:]))
-		if size < 6 || size > int64(len(frames)) {
-			return errors.New("corrupt compressed frame: a message inside is cut short")
-		}
-		if err := visit(frames[5:size]); err != nil {
+		if err := visit(payload); err != nil {
 			return err
 		}
-		frames = frames[size:]
 	}
 	return nil
+}
+
+// cutFrame returns the first frame's payload, which is never empty, and the frames after it.
+func cutFrame(frames []byte) (payload, rest []byte, err error) {
+	if len(frames) < 6 || frames[0] != 'd' || frames[5] == KindCompressed {
+		return nil, nil, errors.New("it holds something other than stream messages")
+	}
+	size := 1 + int64(be.Uint32(frames[1:]))
+	if size < 6 || size > int64(len(frames)) {
+		return nil, nil, errors.New("a message inside is cut short")
+	}
+	return frames[5:size], frames[size:], nil
 }
 
 func (d *Decompressor) inflate(payload []byte) ([]byte, error) {
@@ -102,6 +114,7 @@ func (d *Decompressor) inflate(payload []byte) ([]byte, error) {
 	if d.blocks.Len() > 0 {
 		return nil, errors.New("it holds more than it declares")
 	}
+	eachRecord(d.frames, d.masker.unmask)
 	if crc32.Checksum(d.frames, castagnoli) != be.Uint32(p[4:]) {
 		return nil, errors.New("its checksum is wrong")
 	}
