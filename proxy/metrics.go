@@ -16,6 +16,8 @@ func (s *Server) collect(m *metrics.Scrape) {
 	for _, collect := range collectors {
 		collect(m, &doc)
 	}
+	m.Histogram("flush_seconds", "Each flush of WAL.", &s.lead.flushes)
+	m.Histogram("early_lead_seconds", "How long before its confirmation WAL came from the tap, when it did.", &s.lead.leads)
 	m.Histogram("acknowledgement_seconds", "From the upstream's confirming WAL to its acknowledgement as flushed.", &s.timings.acknowledgement)
 	s.front.Stats().Collect(m)
 	s.reloads.Collect(m)

@@ -24,8 +24,9 @@ func slotExample(arguments string) string {
 func slotCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "slot", Short: "Manage a running proxy's replication slots", Example: slotExample("list"),
-		// Without both, cobra answers a mistyped verb with the help and status 0.
-		Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
+		// So that a mistyped verb is an error, and the one reported.
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+		Args:               cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	command.AddCommand(slotListCommand(), slotImportCommand(),
 		slotChangeCommand("CREATE SLOT", &cobra.Command{

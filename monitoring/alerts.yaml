@@ -1,0 +1,87 @@
+# Prometheus alert rules for walproxy. docs/monitoring.md says what to do about each.
+groups:
+  - name: walproxy
+    rules:
+      - alert: WalproxyDown
+        expr: up{job=~"walproxy.*"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} does not answer"}
+      - alert: WalproxyLostCommits
+        expr: walproxy_lost_commits > 0
+        labels: {severity: critical}
+        annotations: {summary: "A promotion left {{ $value }} commits behind on {{ $labels.instance }}"}
+      - alert: WalproxyUpstreamDown
+        expr: walproxy_upstream_state{state="streaming"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} is not streaming from its upstream"}
+      - alert: WalproxyQuorumLost
+        expr: walproxy_quorum_met == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "Commits wait for the quorum of {{ $labels.instance }}"}
+      - alert: WalproxyAcknowledgementStalled
+        expr: |
+          walproxy_position_bytes{position="confirmed"} > ignoring (position) walproxy_position_bytes{position="acknowledged"}
+          and ignoring (position) changes(walproxy_position_bytes{position="acknowledged"}[2m]) == 0
+          and ignoring (state) walproxy_upstream_state{state="streaming"} == 1
+          and walproxy_quorum_met == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has stopped acknowledging WAL"}
+      - alert: WalproxyDamage
+        expr: walproxy_damaged_files > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} has damaged files"}
+      - alert: WalproxySlotInvalidated
+        expr: walproxy_slot_invalidated == 1
+        labels: {severity: critical}
+        annotations: {summary: "Slot {{ $labels.slot }} on {{ $labels.instance }} has lost its WAL"}
+      - alert: WalproxyDiskLow
+        expr: walproxy_disk_free_bytes / walproxy_disk_size_bytes < 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its disk left"}
+      - alert: WalproxySlotNearLimit
+        expr: walproxy_slot_retained_bytes / ignoring (slot) group_left () walproxy_wal_max_bytes > 0.75
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Slot {{ $labels.slot }} on {{ $labels.instance }} keeps {{ $value | humanizePercentage }} of buffer.max_size"}
+      - alert: WalproxyIdleSlotHoldsVacuum
+        expr: walproxy_slot_idle_seconds > 3600 and walproxy_slot_holds_vacuum == 1
+        labels: {severity: warning}
+        annotations: {summary: "Idle slot {{ $labels.slot }} on {{ $labels.instance }} holds back vacuum"}
+      - alert: WalproxyClientLagging
+        expr: walproxy_client_lag_seconds{stage="write"} > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.application_name }} is {{ $value | humanizeDuration }} behind {{ $labels.instance }}"}
+      - alert: WalproxySlowFlush
+        expr: histogram_quantile(0.99, rate(walproxy_flush_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Flushes on {{ $labels.instance }} are slow"}
+      - alert: WalproxyTapDown
+        expr: walproxy_early_state{state="connecting"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot use its tap"}
+      - alert: WalproxyRetractions
+        expr: increase(walproxy_retractions_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} retracted early WAL"}
+      - alert: WalproxyLoginsRefused
+        expr: increase(walproxy_logins_refused_total[5m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} turns clients away at a limit"}
+      - alert: WalproxyReloadFailed
+        expr: walproxy_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} refused its configuration file"}
+      - alert: WalproxyRestartPending
+        expr: walproxy_restart_pending == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has changed keys that need a restart"}
