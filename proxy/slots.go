@@ -327,14 +327,6 @@ func (t *slotTable) expireHolds(timeout time.Duration) (names []string) {
 	return names
 }
 
-func (t *slotTable) addHolds(combined *status.Feedback) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, s := range t.slots {
-		addHold(combined, s.hold, func() string { return "slot " + s.Name })
-	}
-}
-
 func (t *slotTable) status() []status.Slot {
 	t.mu.Lock()
 	defer t.mu.Unlock()
