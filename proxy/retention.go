@@ -55,7 +55,7 @@ func (r *retainer) step() error {
 			return err
 		}
 	}
-	r.slots.withNeeded(max(capped, min(keep, r.wal.Needed())), r.wal.Forget)
+	r.slots.withNeeded(max(capped, min(keep, r.wal.Needed(), r.archive.needed())), r.wal.Forget)
 	return nil
 }
 

@@ -48,6 +48,7 @@ func TestDefaults(t *testing.T) {
 		Buffer:  Buffer{Memory: 64 << 20, KeepSize: 1 << 30, MaxSize: 64 << 30},
 		Slots:   Slots{Max: 2000},
 		Clients: Clients{time.Minute, 5 * time.Millisecond},
+		Archive: Archive{CommandTimeout: 10 * time.Minute},
 		Log:     Log{"info", "json"},
 	}
 	for name, text := range map[string]string{

@@ -18,7 +18,7 @@ func TestReferenceHasEveryKey(t *testing.T) {
 		t.Fatal(err)
 	}
 	access := Access{Users: []User{{}}}
-	for _, file := range []any{&Run{Access: access}, &Tap{Access: access}} {
+	for _, file := range []any{&Run{Access: access, Archive: Archive{S3: &S3{}}}, &Tap{Access: access}} {
 		for _, f := range leaves(file) {
 			byDefault, reload := " ", " "
 			if f.tag.Get("required") == "true" {

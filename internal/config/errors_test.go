@@ -9,6 +9,8 @@ import (
 func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 	t.Setenv("SECRET", "hunter2")
 	conninfo := func(text string) string { return "data_dir: /d\nupstream:\n  conninfo: " + text }
+	s3 := func(keys string) string { return minimal + "archive:\n  s3: {" + keys + "}" }
+	const bucket = "endpoint: 'http://127.0.0.1', bucket: wal, "
 	bomb := "a0: &a0 [x, x, x, x, x, x, x, x]\n"
 	for i := 1; i < 12; i++ {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 8))
@@ -48,6 +50,17 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{minimal + "clients: {timeout: -1s}", "is not a duration"},
 		{minimal + "limits: {max_logins: 0}", "the least is 1"},
 		{minimal + "synchronous_standby_names: ANY 2 (a", "line 6: synchronous_standby_names: at character 9"},
+		{minimal + "archive: {command: ' '}", "archive.command: is blank"},
+		{minimal + "archive: {s3: {bucket: wal}}", "archive.s3.endpoint: is required"},
+		{s3("endpoint: 'https://key:hunter2@127.0.0.1', bucket: wal"), "archive.s3.endpoint: expected https://HOST"},
+		{s3("endpoint: 'http://127.0.0.1/wal', bucket: wal"), "archive.s3.endpoint: expected https://HOST"},
+		{s3("endpoint: '127.0.0.1:9000', bucket: wal"), "archive.s3.endpoint: expected https://HOST"},
+		{s3("endpoint: 'http://127.0.0.1', bucket: 's3://wal'"), "archive.s3.bucket: expected a bucket's bare name"},
+		{s3(bucket + "prefix: a/../b"), "archive.s3.prefix: expected a path"},
+		{s3(bucket + "secret_key: hunter2"), "go together"},
+		{s3(bucket + "access_key: a, secret_key: hunter2, instance_role: on"), "not both"},
+		{s3(bucket + "uploads: 65"), "the most is 64"},
+		{s3(bucket) + "\n  command: upload --token hunter2", "archive.command: give either"},
 		{minimal + "tls: {required: on}", "line 6: tls.cert_file: is required"},
 		{minimal + "tls: {cert_file: c}", "tls.key_file: is required"},
 		{minimal + "tls: {key_file: -----BEGIN hunter2}", "not its contents"},

@@ -16,6 +16,7 @@ type Run struct {
 	Slots                   Slots   `yaml:"slots" reload:"true"`
 	Clients                 Clients `yaml:"clients" reload:"true"`
 	SynchronousStandbyNames string  `yaml:"synchronous_standby_names" reload:"true"`
+	Archive                 Archive `yaml:"archive" reload:"true"`
 	Admin                   Admin   `yaml:"admin"`
 	Log                     Log     `yaml:"log"`
 }

@@ -1,0 +1,225 @@
+package archive
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/clock"
+	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/status"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+const (
+	pollInterval = 200 * time.Millisecond
+	// A failed file is tried again for ever, with pauses that double up to this.
+	maxRetryPause = 10 * time.Second
+)
+
+// destination is where files go. Both methods may be repeated, as after a crash.
+type destination interface {
+	// claim comes before each round of files, and makes sure that they belong there.
+	claim(context.Context, wal.Layout) error
+	put(context.Context, wal.Layout, file) error
+}
+
+// Archiver sends a log's files to one destination.
+type Archiver struct {
+	// Cache reads the archive back. It is nil for a command.
+	Cache *Cache
+
+	to       destination
+	parallel int
+	ledger   ledger
+	clock    clock.Clock
+	logger   *zap.Logger
+
+	mu     sync.Mutex
+	report status.Archive
+}
+
+// New loads the progress stored in dir, which no other Archiver may be running on. It contacts nobody.
+func New(settings config.Archive, dir disk.Dir, clock clock.Clock, logger *zap.Logger) (*Archiver, error) {
+	a := &Archiver{clock: clock, logger: logger, ledger: ledger{dir: dir, clock: clock, logger: logger}}
+	if settings.S3 == nil {
+		a.to, a.parallel, a.report.Destination = &command{string(settings.Command), settings.CommandTimeout, dir, logger}, 1, "command"
+		return a, a.ledger.load(a.report.Destination)
+	}
+	store, err := NewStore(settings.S3)
+	if err != nil {
+		return nil, err
+	}
+	a.to, a.parallel, a.report.Destination = &probedStore{Store: store, logger: logger}, settings.S3.Uploads, store.String()
+	a.Cache = newCache(store, logger)
+	return a, a.ledger.load(store.String() + " at " + settings.S3.Endpoint)
+}
+
+// probedStore warns, once, of a store that would let two proxies overwrite each other.
+type probedStore struct {
+	*Store
+	logger *zap.Logger
+	probed bool
+}
+
+func (s *probedStore) claim(ctx context.Context, layout wal.Layout) error {
+	if err := s.Store.claim(ctx, layout); err != nil || s.probed {
+		return err
+	}
+	honoured, err := s.honoursConditions(ctx, layout)
+	if s.probed = err == nil; s.probed && !honoured {
+		s.logger.Warn("the store ignores If-None-Match, so proxies must not share this prefix", zap.Stringer("archive", s.Store))
+	}
+	return err
+}
+
+// Needed returns the oldest position that retention must keep for the archive.
+func (a *Archiver) Needed(log *buffer.Log) wal.LSN {
+	return a.ledger.current.Load().needed(log.Layout(), log.History())
+}
+
+// Run archives until ctx ends. It fails only when a flush in the data directory has.
+func (a *Archiver) Run(ctx context.Context, log *buffer.Log) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return a.send(ctx, log) })
+	group.Go(func() error { // notices a gap at once, even while the destination hangs
+		for a.sleep(ctx, pollInterval) {
+			if _, _, err := a.ledger.update(log); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return group.Wait()
+}
+
+// send begins with one file, and again after a failure, so that a conflict is
+// met before later names have been taken.
+func (a *Archiver) send(ctx context.Context, log *buffer.Log) error {
+	for healthy, pause := false, pollInterval; ctx.Err() == nil; {
+		p, v, err := a.ledger.update(log)
+		if err != nil {
+			return err
+		}
+		limit := 1
+		if healthy {
+			limit = a.parallel
+		}
+		jobs := p.due(v, limit)
+		if healthy && len(jobs) == 0 {
+			a.sleep(ctx, pollInterval)
+			continue
+		}
+		failure := a.to.claim(ctx, v.layout)
+		if failure == nil {
+			var finished []job
+			finished, failure = a.sendAll(ctx, log, v, jobs)
+			if _, _, err := a.ledger.update(log, finished...); err != nil {
+				return err
+			}
+		}
+		if errors.Is(failure, errForked) {
+			failure = nil
+		}
+		if ctx.Err() == nil {
+			a.noteOutcome(failure)
+		}
+		if healthy = failure == nil; healthy {
+			pause = pollInterval
+		} else {
+			a.sleep(ctx, pause)
+			pause = min(2*pause, maxRetryPause)
+		}
+	}
+	return nil
+}
+
+// sendAll runs jobs side by side, and returns those before the first failure.
+func (a *Archiver) sendAll(ctx context.Context, log *buffer.Log, v view, jobs []job) ([]job, error) {
+	failures := make([]error, len(jobs))
+	var running sync.WaitGroup
+	for i, j := range jobs {
+		running.Go(func() { failures[i] = a.sendOne(ctx, log, v, j) })
+	}
+	running.Wait()
+	for i, err := range failures {
+		if err != nil {
+			return jobs[:i], fmt.Errorf("%s: %w", jobs[i].name, err)
+		}
+	}
+	return jobs, nil
+}
+
+func (a *Archiver) sendOne(ctx context.Context, log *buffer.Log, v view, j job) error {
+	f := file{j.name, v.layout.SegmentSize, int64(j.to - j.from), logRange{log, v.history.Timeline, j.from}}
+	if isHistory(j.name) {
+		content, err := log.HistoryFile(j.timeline)
+		if errors.Is(err, fs.ErrNotExist) { // a number that the upstream has no file for
+			return nil
+		} else if err != nil {
+			return err
+		}
+		f = file{j.name, int64(len(content)), int64(len(content)), bytes.NewReader(content)}
+	}
+	if err := a.to.put(ctx, v.layout, f); err != nil {
+		return err
+	}
+	a.logger.Debug("archived a file", zap.String("file", j.name))
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.report.Files++
+	a.report.LastFile, a.report.LastTime = j.name, a.clock.Now()
+	return nil
+}
+
+func (a *Archiver) noteOutcome(failure error) {
+	a.mu.Lock()
+	wasFailing := a.report.Error != ""
+	if a.report.Error = ""; failure != nil {
+		a.report.Error = failure.Error()
+		a.report.Failures++
+	}
+	a.mu.Unlock()
+	if failure != nil {
+		a.logger.Error("cannot archive; the WAL is kept, up to buffer.max_size", zap.Error(failure))
+	} else if wasFailing {
+		a.logger.Info("archiving works again")
+	}
+}
+
+// sleep reports false if ctx ended first.
+func (a *Archiver) sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-a.clock.After(d):
+		return true
+	}
+}
+
+// Status describes the archive. log is nil until the proxy has one.
+func (a *Archiver) Status(log *buffer.Log) *status.Archive {
+	a.mu.Lock()
+	report := a.report
+	a.mu.Unlock()
+	p := a.ledger.current.Load()
+	report.Gaps, report.Corrupt = append([]status.ArchiveGap{}, p.Gaps...), []string{}
+	if log != nil {
+		v := viewOf(log)
+		next := p.needed(v.layout, v.history)
+		report.Archived, report.LagBytes = status.LSN(next), uint64(v.sealed-min(v.sealed, max(next, v.oldest)))
+	}
+	if c := a.Cache; c != nil {
+		report.ServedBytes, report.ReadFailures, report.Corrupt = c.servedBytes.Load(), c.failures.Load(), c.corruptObjects()
+	}
+	return &report
+}

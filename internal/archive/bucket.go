@@ -1,0 +1,142 @@
+package archive
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+	"github.com/minio/minio-go/v7/pkg/s3utils"
+
+	"github.com/walproxy/walproxy/internal/config"
+)
+
+var (
+	// ErrNotFound means that the store answered, and has no such file.
+	ErrNotFound = errors.New("not in the archive")
+
+	errExists = errors.New("the object exists already")
+)
+
+// bucket makes S3 requests for the keys below a prefix. It knows nothing of WAL.
+type bucket struct {
+	client       *minio.Core
+	name, prefix string
+	timeout      time.Duration
+	firstPause   time.Duration
+}
+
+// newBucket contacts nobody.
+func newBucket(settings *config.S3) (*bucket, error) {
+	endpoint, err := url.Parse(settings.Endpoint)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := findCredentials(settings)
+	if err != nil {
+		return nil, err
+	}
+	client, err := minio.NewCore(endpoint.Host, &minio.Options{
+		Creds: keys, Secure: endpoint.Scheme == "https",
+		Region:     cmp.Or(settings.Region, s3utils.GetRegionFromURL(*endpoint), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), "us-east-1"),
+		MaxRetries: 1, // its retries do not cover a body that is cut or stalls; ours do
+	})
+	if err != nil {
+		return nil, err
+	}
+	client.SetS3EnableDualstack(false)
+	return &bucket{client, settings.Bucket, settings.Prefix, settings.Timeout, firstPause}, nil
+}
+
+// findCredentials has no chain of fallbacks: a metadata service is asked only if the settings say so.
+func findCredentials(settings *config.S3) (*credentials.Credentials, error) {
+	id, secret := os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY")
+	switch {
+	case settings.AccessKey != "":
+		return credentials.NewStaticV4(string(settings.AccessKey), string(settings.SecretKey), ""), nil
+	case settings.InstanceRole:
+		return credentials.NewIAM(strings.TrimRight(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT"), "/")), nil
+	case id != "" && secret != "":
+		return credentials.NewStaticV4(id, secret, os.Getenv("AWS_SESSION_TOKEN")), nil
+	}
+	return nil, errors.New("no credentials: set access_key and secret_key, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or instance_role: true")
+}
+
+// url names a key as an operator should see it.
+func (b *bucket) url(key string) string { return "s3://" + path.Join(b.name, b.prefix, key) }
+
+// create writes an object, or fails with errExists. open is called for each attempt.
+func (b *bucket) create(ctx context.Context, key string, size int64, md5 string, open func() io.Reader) error {
+	// The signature covers the MD5, so hashing the body again would add nothing.
+	options := minio.PutObjectOptions{ContentType: "application/octet-stream", DisableContentSha256: true}
+	options.SetMatchETagExcept("*")
+	return b.retry(ctx, key, func(a *attempt) error {
+		_, err := b.client.PutObject(a.ctx, b.name, path.Join(b.prefix, key), a.watch(open()), size, md5, "", options)
+		return err
+	})
+}
+
+// get opens a range of an object, in the form of HTTP's Range header, and returns the whole object's size.
+func (b *bucket) get(a *attempt, key, span string) (body io.Reader, objectSize int64, err error) {
+	var options minio.GetObjectOptions
+	options.Set("Range", "bytes="+span)
+	response, info, header, err := b.client.GetObject(a.ctx, b.name, path.Join(b.prefix, key), options)
+	if err != nil {
+		return nil, 0, err
+	}
+	a.body = response
+	_, total, partial := strings.Cut(header.Get("Content-Range"), "/")
+	if !partial { // the range was the whole object, or was ignored
+		return a.watch(response), info.Size, nil
+	}
+	objectSize, err = strconv.ParseInt(total, 10, 64)
+	return a.watch(response), objectSize, err
+}
+
+// tail returns an object's last bytes, or all of a smaller one, and its size.
+func (b *bucket) tail(ctx context.Context, key string, limit int64) (tail []byte, objectSize int64, err error) {
+	err = b.retry(ctx, key, func(a *attempt) (err error) {
+		var body io.Reader
+		body, objectSize, err = b.get(a, key, fmt.Sprint("-", limit))
+		if minio.ToErrorResponse(err).StatusCode == http.StatusRequestedRangeNotSatisfiable { // it is empty
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if tail, err = io.ReadAll(io.LimitReader(body, limit+1)); err == nil && int64(len(tail)) != min(limit, objectSize) {
+			err = errors.New("the store sent another range than was asked for")
+		}
+		return err
+	})
+	return tail, objectSize, err
+}
+
+// list calls visit with the name of each object in a directory, in order.
+func (b *bucket) list(ctx context.Context, dir string, visit func(name string)) error {
+	options := minio.ListObjectsOptions{Prefix: path.Join(b.prefix, dir) + "/", Recursive: true}
+	return b.retry(ctx, dir, func(a *attempt) error {
+		for info := range b.client.ListObjectsIter(a.ctx, b.name, options) {
+			if info.Err != nil {
+				return info.Err
+			}
+			if info.Key <= options.StartAfter {
+				return errors.New("the store's listing is out of order")
+			}
+			options.StartAfter = info.Key
+			a.advance()
+			visit(strings.TrimPrefix(info.Key, options.Prefix))
+		}
+		return a.ctx.Err() // a cancelled listing just ends
+	})
+}

@@ -1,0 +1,253 @@
+package archive
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+const (
+	// cacheChunks and maxFetches bound the memory for all clients together.
+	cacheChunks = 32
+	maxFetches  = 12
+	// readAhead hides a round trip of 40 ms at 200 MB/s.
+	readAhead = 8
+	// staleAfter is how long a chunk waits for its client before read-ahead may replace it.
+	staleAfter = 2 * time.Second
+
+	maxManifests = 64
+	maxCorrupt   = 32
+)
+
+// Cache serves archived WAL to any number of clients from a fixed set of
+// chunks. Clients copy out of it and hold nothing while they write, so a
+// stalled one keeps no chunk from the others.
+type Cache struct {
+	store   *Store
+	logger  *zap.Logger
+	lookups singleflight.Group
+
+	servedBytes, failures atomic.Uint64
+
+	mu        sync.Mutex
+	cursors   int
+	ctx       context.Context // of the fetches; it ends with the last cursor
+	cancel    context.CancelFunc
+	chunks    map[place]*chunk
+	fetches   int
+	freed     chan struct{} // closed when a chunk or a fetch may be had
+	manifests map[string]*manifest
+	corrupt   map[place]string
+}
+
+// place names a chunk.
+type place struct {
+	segment string
+	index   int
+}
+
+type chunk struct {
+	data   []byte
+	err    error
+	loaded chan struct{}
+
+	// Guarded by Cache.mu. holds counts its fetch and the clients that wait for it or copy from it.
+	holds int
+	used  time.Time
+	spent bool // a client has read it to the end
+}
+
+func newCache(store *Store, logger *zap.Logger) *Cache {
+	return &Cache{store: store, logger: logger, chunks: map[place]*chunk{}, manifests: map[string]*manifest{}, corrupt: map[place]string{}}
+}
+
+// open and close count cursors. Without any, the cache has no memory and makes no requests.
+func (c *Cache) open() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cursors++; c.cursors == 1 {
+		c.ctx, c.cancel = context.WithCancel(context.Background())
+	}
+}
+
+func (c *Cache) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cursors--; c.cursors == 0 {
+		c.cancel()
+		clear(c.chunks)
+		clear(c.manifests)
+	}
+}
+
+// hold returns a chunk that is loaded or on its way, or else a channel to wait on before trying again.
+func (c *Cache) hold(layout wal.Layout, at place) (*chunk, <-chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if held := c.find(layout, at, true); held != nil {
+		held.holds++
+		held.used = time.Now()
+		return held, nil
+	}
+	if c.freed == nil {
+		c.freed = make(chan struct{})
+	}
+	return nil, c.freed
+}
+
+// release needs mu.
+func (c *Cache) release(held *chunk) {
+	if held.holds--; c.freed != nil {
+		close(c.freed)
+		c.freed = nil
+	}
+}
+
+func (c *Cache) finish(held *chunk, spent bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	held.spent = spent
+	c.release(held)
+}
+
+// prefetch reports false if there is no room to spare.
+func (c *Cache) prefetch(layout wal.Layout, at place) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	found := c.find(layout, at, false)
+	if found != nil {
+		found.used, found.spent = time.Now(), false
+	}
+	return found != nil
+}
+
+// find starts a fetch if need be. It returns nil if there is no room for one. It needs mu.
+func (c *Cache) find(layout wal.Layout, at place, urgent bool) *chunk {
+	if found := c.chunks[at]; found != nil {
+		return found
+	}
+	if c.fetches == maxFetches || (!urgent && (c.fetches >= readAhead || c.freed != nil)) {
+		return nil
+	}
+	fresh := &chunk{loaded: make(chan struct{}), holds: 1}
+	if len(c.chunks) == cacheChunks {
+		if fresh.data = c.evict(urgent); fresh.data == nil {
+			return nil
+		}
+	}
+	c.chunks[at] = fresh
+	c.fetches++
+	go c.fetch(c.ctx, layout, at, fresh)
+	return fresh
+}
+
+// evict returns the buffer of the chunk that will be missed least. Read-ahead
+// takes none that a client is about to read, or the clients would thrash.
+func (c *Cache) evict(urgent bool) []byte {
+	var victim *chunk
+	var victimAt place
+	stale := time.Now().Add(-staleAfter)
+	unwanted := func(k *chunk) bool { return k.spent || k.used.Before(stale) }
+	for at, k := range c.chunks {
+		if k.holds > 0 || (!urgent && !unwanted(k)) {
+			continue
+		}
+		if victim == nil || (unwanted(k) && !unwanted(victim)) || (unwanted(k) == unwanted(victim) && k.used.Before(victim.used)) {
+			victim, victimAt = k, at
+		}
+	}
+	if victim == nil {
+		return nil
+	}
+	delete(c.chunks, victimAt)
+	return victim.data
+}
+
+func (c *Cache) fetch(ctx context.Context, layout wal.Layout, at place, into *chunk) {
+	m, err := c.manifest(ctx, layout, at.segment)
+	if err == nil {
+		if into.data == nil {
+			into.data = make([]byte, chunkSize, maxFrame) // the decoder is faster with room to spare
+		}
+		err = c.store.read(ctx, m, at.index, at.index+1, into.data, func(p []byte, _ int) error {
+			into.data = p
+			return nil
+		})
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if into.err = err; err == nil {
+		delete(c.corrupt, at)
+	} else if c.chunks[at] == into { // the next client tries afresh: an operator may have put a good copy there
+		delete(c.chunks, at)
+		delete(c.manifests, at.segment)
+	}
+	c.fetches--
+	c.release(into)
+	close(into.loaded)
+}
+
+func (c *Cache) manifest(ctx context.Context, layout wal.Layout, segment string) (*manifest, error) {
+	for {
+		found, err, _ := c.lookups.Do(segment, func() (any, error) { return c.lookUp(ctx, layout, segment) })
+		if !errors.Is(err, context.Canceled) || ctx.Err() != nil { // else it shared the lookup of clients that have left
+			return found.(*manifest), err
+		}
+	}
+}
+
+func (c *Cache) lookUp(ctx context.Context, layout wal.Layout, segment string) (m *manifest, err error) {
+	c.mu.Lock()
+	m = c.manifests[segment]
+	c.mu.Unlock()
+	if m != nil {
+		return m, nil
+	}
+	if m, err = c.store.manifest(ctx, layout, segment); err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.manifests) == maxManifests {
+		clear(c.manifests)
+	}
+	c.manifests[segment] = m
+	return m, nil
+}
+
+// noteFailure counts a chunk that a client could not have, and names a corrupt one until it has been read again.
+func (c *Cache) noteFailure(at place, err error) {
+	if errors.Is(err, ErrNotFound) {
+		return
+	}
+	c.failures.Add(1)
+	if !disk.IsDamage(err) {
+		c.logger.Warn("cannot read from the archive", zap.Error(err))
+		return
+	}
+	c.mu.Lock()
+	_, known := c.corrupt[at]
+	if len(c.corrupt) < maxCorrupt {
+		c.corrupt[at] = err.Error()
+	}
+	c.mu.Unlock()
+	if !known {
+		c.logger.Error("an archived object is corrupt and will not be served", zap.Error(err))
+	}
+}
+
+func (c *Cache) corruptObjects() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return append([]string{}, slices.Compact(slices.Sorted(maps.Values(c.corrupt)))...)
+}

@@ -1,0 +1,58 @@
+package archive
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/testbed"
+)
+
+func TestCommandContract(t *testing.T) {
+	t.Parallel()
+	bed, dir := testbed.New(t), disk.Dir(filepath.Join(t.TempDir(), "it's $(a) dir"))
+	must(t, dir.MakeDir("."))
+	core, logs := observer.New(zap.InfoLevel)
+	put := func(ctx context.Context, text string, timeout time.Duration) error {
+		return (&command{text, timeout, dir, zap.New(core)}).put(ctx, testLayout, file{firstSegment, 6, 4, strings.NewReader("data and more")})
+	}
+	read := func(name string) string {
+		content, _ := os.ReadFile(dir.Path(name))
+		return string(content)
+	}
+
+	must(t, put(t.Context(), `echo %f $(basename "%p") 100%%p %x > said; mv %p moved`, 0))
+	if want := fmt.Sprintf("%s %[1]s 100%%p %%x\n", firstSegment); read("said") != want || read("moved") != "data\x00\x00" {
+		t.Errorf("the command said %q and got %q", read("said"), read("moved"))
+	}
+
+	wantError(t, put(t.Context(), "yes | head -c 1000000; echo the cause >&2; exit 3", 0), "^archive.command failed: exit status 3$")
+	if output := fmt.Sprint(logs.TakeAll()[0].ContextMap()["output"]); len(output) > maxOutput || !strings.HasSuffix(output, "the cause\n") {
+		t.Errorf("logged %d bytes of output, without the cause", len(output))
+	}
+	wantError(t, put(t.Context(), "kill -9 $$", 0), "signal: killed")
+
+	t.Log("a timeout ends the command's children too, and is a failure whatever the command then says")
+	wantError(t, put(t.Context(), "trap 'exit 0' TERM; (trap '' TERM; exec sleep 600) & echo $! > child; wait", time.Second), "timed out after 1s")
+	bed.Until("the child to end", func() bool {
+		stat, err := os.ReadFile("/proc/" + strings.TrimSpace(read("child")) + "/stat")
+		return err != nil || strings.Contains(string(stat), ") Z ")
+	})
+
+	t.Log("a shutdown lets the command finish")
+	stopping, stop := context.WithCancel(t.Context())
+	stop()
+	must(t, put(stopping, "sleep 0.1", 0))
+
+	if left, err := dir.List(stagingDir); len(left) > 0 || err != nil {
+		t.Errorf("copies were left: %q, %v", left, err)
+	}
+}

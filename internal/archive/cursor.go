@@ -1,0 +1,65 @@
+package archive
+
+import "github.com/walproxy/walproxy/internal/wal"
+
+// Cursor reads archived WAL for one client, from one goroutine.
+type Cursor struct {
+	cache  *Cache
+	layout wal.Layout
+	wait   func(ready <-chan struct{}) error
+	// ahead is the start of the chunk from which it last read ahead.
+	ahead lsn
+}
+
+// NewCursor returns a Cursor that calls wait to block. An error from wait ends the read.
+func (c *Cache) NewCursor(layout wal.Layout, wait func(ready <-chan struct{}) error) *Cursor {
+	c.open()
+	return &Cursor{cache: c, layout: layout, wait: wait}
+}
+
+// Close must be called once.
+func (r *Cursor) Close() { r.cache.close() }
+
+// Read fills p with WAL from the segments that history names. It reads ahead no
+// further than limit. A corrupt object gives a disk.DamageError, and a missing one ErrNotFound.
+func (r *Cursor) Read(p []byte, at lsn, history wal.History, limit lsn) error {
+	locate := func(at lsn) place {
+		return place{history.SegmentFile(r.layout, at), int(r.layout.Offset(at) / chunkSize)}
+	}
+	for len(p) > 0 {
+		n, err := r.copyChunk(p, locate(at), int(at%chunkSize))
+		if err != nil {
+			return err
+		}
+		if start := at - at%chunkSize; start != r.ahead {
+			r.ahead = start
+			for next := start + chunkSize; next < limit && next <= start+readAhead*chunkSize; next += chunkSize {
+				if !r.cache.prefetch(r.layout, locate(next)) {
+					break
+				}
+			}
+		}
+		p, at = p[n:], at+lsn(n)
+	}
+	return nil
+}
+
+func (r *Cursor) copyChunk(p []byte, at place, offset int) (n int, err error) {
+	held, freed := r.cache.hold(r.layout, at)
+	for ; held == nil; held, freed = r.cache.hold(r.layout, at) {
+		if err := r.wait(freed); err != nil {
+			return 0, err
+		}
+	}
+	defer func() { r.cache.finish(held, offset+n == chunkSize) }()
+	if err := r.wait(held.loaded); err != nil {
+		return 0, err
+	}
+	if held.err != nil {
+		r.cache.noteFailure(at, held.err)
+		return 0, held.err
+	}
+	n = copy(p, held.data[offset:])
+	r.cache.servedBytes.Add(uint64(n))
+	return n, nil
+}

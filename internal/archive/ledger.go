@@ -1,0 +1,86 @@
+package archive
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"reflect"
+	"sync"
+	"sync/atomic"
+
+	"go.uber.org/zap"
+
+	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/clock"
+	"github.com/walproxy/walproxy/internal/disk"
+)
+
+const progressFile = "archive-progress"
+
+// ledger keeps progress in the data directory.
+type ledger struct {
+	dir    disk.Dir
+	clock  clock.Clock
+	logger *zap.Logger
+
+	current atomic.Pointer[progress]
+	mu      sync.Mutex // held to change and store it
+	unsaved bool
+}
+
+// load starts again from the oldest WAL for a new destination, or if the file is damaged.
+func (l *ledger) load(destination string) error {
+	var stored progress
+	err := disk.ReadRecord(l.dir, progressFile, &stored)
+	if disk.IsDamage(err) {
+		if _, statErr := os.Stat(l.dir.Path(progressFile)); !errors.Is(statErr, fs.ErrNotExist) {
+			l.logger.Error("archiving starts again from the oldest WAL kept", zap.Error(err))
+		}
+	} else if err != nil {
+		return err
+	}
+	if err != nil || stored.Destination != destination {
+		stored = progress{Destination: destination}
+	}
+	l.current.Store(&stored)
+	return nil
+}
+
+func viewOf(log *buffer.Log) view {
+	for {
+		if state, history := log.State(), log.History(); state.Timeline == history.Timeline {
+			return view{log.Layout(), history, state.Oldest, state.Sealed, state.Mark}
+		}
+	}
+}
+
+// update follows the log and counts jobs as done. Progress is stored before
+// retention sees it, except on a full disk, which only retention can cure. It
+// fails only when a flush has.
+func (l *ledger) update(log *buffer.Log, finished ...job) (progress, view, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	v, old := viewOf(log), *l.current.Load()
+	p := old.follow(v, l.clock.Now().UTC())
+	if !reflect.DeepEqual(p.Gaps, old.Gaps) {
+		gap := p.Gaps[len(p.Gaps)-1]
+		l.logger.Error("the archive has a gap: WAL was removed before it was archived, as at buffer.max_size; take a new base backup",
+			zap.Stringer("from", gap.From), zap.Stringer("to", gap.To))
+	}
+	for _, j := range finished {
+		p = p.done(v, j)
+	}
+	if !l.unsaved && reflect.DeepEqual(p, old) {
+		return p, v, nil
+	}
+	err := disk.WriteRecord(l.dir, progressFile, p)
+	if disk.IsFailedSync(err) && !disk.IsFull(err) {
+		return old, v, err
+	}
+	if err != nil && !l.unsaved {
+		l.logger.Error("cannot store the archive's progress", zap.Error(err))
+	}
+	l.unsaved = err != nil
+	l.current.Store(&p)
+	return p, v, nil
+}

@@ -1,0 +1,112 @@
+package archive
+
+import (
+	"slices"
+	"time"
+
+	"github.com/walproxy/walproxy/internal/status"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+const maxGaps = 16
+
+// progress is how far one destination has been filled. It does no I/O, and its methods return a changed copy.
+type progress struct {
+	Destination string `json:"destination"`
+	SystemID    uint64 `json:"system_id,string"`
+	// Next is the first segment still to go, in the history of Timeline. Both are zero at first.
+	Timeline uint32 `json:"timeline"`
+	Next     lsn    `json:"next"`
+	// The newest timelines whose history file, and whose last part, have gone.
+	History  uint32              `json:"history"`
+	LastPart uint32              `json:"last_part"`
+	Gaps     []status.ArchiveGap `json:"gaps"`
+}
+
+// view is the log at one moment.
+type view struct {
+	layout               wal.Layout
+	history              wal.History
+	oldest, sealed, mark lsn
+}
+
+// job is a file that is due.
+type job struct {
+	name string
+	// The timeline whose history file or last part it is, or zero for a segment.
+	timeline uint32
+	from, to lsn
+}
+
+// needed is the oldest WAL that may still have to go. After a fork below Next,
+// the new timeline's segments are due from the fork on.
+func (p progress) needed(layout wal.Layout, history wal.History) lsn {
+	if p.Timeline == history.Timeline {
+		return p.Next
+	}
+	shared, _ := history.Shared(p.Timeline) // zero, if it is no ancestor
+	return min(p.Next, layout.SegmentStart(shared))
+}
+
+// follow brings progress in line with the log, and records WAL that has left it unarchived.
+func (p progress) follow(v view, now time.Time) progress {
+	_, isAncestor := v.history.Shared(p.Timeline)
+	if p.SystemID != v.layout.SystemID || (p.Timeline != v.history.Timeline && !isAncestor) {
+		return progress{Destination: p.Destination, SystemID: v.layout.SystemID, Timeline: v.history.Timeline, Next: v.oldest, Gaps: p.Gaps}
+	}
+	p.Timeline, p.Next = v.history.Timeline, p.needed(v.layout, v.history)
+	if p.Next < v.oldest {
+		gap, gaps := status.ArchiveGap{From: status.LSN(p.Next), To: status.LSN(v.oldest), Time: now}, p.Gaps
+		if last := len(gaps) - 1; last >= 0 && gaps[last].To == gap.From {
+			gap.From, gaps = gaps[last].From, gaps[:last]
+		}
+		p.Gaps, p.Next = append(slices.Clone(gaps[max(0, len(gaps)+1-maxGaps):]), gap), v.oldest
+	}
+	return p
+}
+
+// due lists up to limit files, in PostgreSQL's order. A history file goes first
+// and alone: if another promotion has taken its number, no segment may follow.
+func (p progress) due(v view, limit int) (jobs []job) {
+	if next := max(p.History, 1) + 1; next <= v.history.Timeline {
+		return []job{{name: wal.HistoryName(next), timeline: next}}
+	}
+	parts := p.lastParts(v)
+	for at := p.Next; len(jobs) < limit; {
+		switch {
+		case len(parts) > 0 && parts[0].from == at && parts[0].to <= v.mark:
+			jobs, parts = append(jobs, parts[0]), parts[1:]
+		case at < v.sealed:
+			jobs = append(jobs, job{name: v.history.SegmentFile(v.layout, at), from: at, to: v.layout.NextSegment(at)})
+			at = v.layout.NextSegment(at)
+		default:
+			return jobs
+		}
+	}
+	return jobs
+}
+
+// lastParts lists the unfinished segments of ended timelines that are still to go.
+func (p progress) lastParts(v view) (parts []job) {
+	for _, fork := range v.history.Forks {
+		end, _ := v.history.Shared(fork.Timeline)
+		start := v.layout.SegmentStart(end)
+		if fork.Timeline > p.LastPart && start >= p.Next && end > start && v.history.TimelineAt(end-1) == fork.Timeline {
+			parts = append(parts, job{v.layout.SegmentName(fork.Timeline, start) + wal.PartialSuffix, fork.Timeline, start, end})
+		}
+	}
+	return parts
+}
+
+// done counts a file as archived. A segment that a fork has replaced meanwhile counts for nothing.
+func (p progress) done(v view, j job) progress {
+	switch {
+	case isHistory(j.name):
+		p.History = max(p.History, j.timeline)
+	case j.timeline != 0:
+		p.LastPart = max(p.LastPart, j.timeline)
+	case j.from == p.Next && j.name == v.history.SegmentFile(v.layout, j.from):
+		p.Next = j.to
+	}
+	return p
+}

@@ -1,0 +1,72 @@
+package config
+
+import (
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Archive says where complete WAL goes: to a command, to S3, or nowhere.
+type Archive struct {
+	// Command is a secret because such commands often carry one.
+	Command        Secret        `yaml:"command"`
+	CommandTimeout time.Duration `yaml:"command_timeout" default:"10min"`
+	S3             *S3           `yaml:"s3"`
+}
+
+// Enabled reports whether there is an archive.
+func (a *Archive) Enabled() bool { return a.Command != "" || a.S3 != nil }
+
+func (a *Archive) validate(s section) error {
+	switch {
+	case a.Command != "" && a.S3 != nil:
+		return s.at("command").errorf("give either archive.command or archive.s3, not both")
+	case a.Command != "" && strings.TrimSpace(string(a.Command)) == "":
+		return s.at("command").errorf("is blank, and would report every file as archived")
+	}
+	return nil
+}
+
+// S3 is a prefix in a bucket. Endpoint has no default, so that no host is ever contacted unasked.
+type S3 struct {
+	Endpoint     string        `yaml:"endpoint" required:"true"`
+	Bucket       string        `yaml:"bucket" required:"true"`
+	Prefix       string        `yaml:"prefix"`
+	Region       string        `yaml:"region"`
+	AccessKey    Secret        `yaml:"access_key"`
+	SecretKey    Secret        `yaml:"secret_key"`
+	InstanceRole bool          `yaml:"instance_role"`
+	Uploads      int           `yaml:"uploads" default:"4" min:"1"`
+	Timeout      time.Duration `yaml:"timeout" default:"15s" min:"1ms"`
+}
+
+const (
+	maxUploads = 64
+	// maxPrefix leaves room for a name within S3's 1024 bytes.
+	maxPrefix = 900
+)
+
+var bucketName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{1,61}[A-Za-z0-9]$`)
+
+func (c *S3) validate(s section) error {
+	c.Endpoint, c.Prefix = strings.TrimRight(c.Endpoint, "/"), strings.Trim(c.Prefix, "/")
+	u, err := url.Parse(c.Endpoint)
+	isOdd := func(part string) bool { return part == "" || part == "." || part == ".." }
+	switch {
+	case err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || !strings.EqualFold(c.Endpoint, u.Scheme+"://"+u.Host):
+		return s.at("endpoint").errorf("expected https://HOST or http://HOST, with an optional port and nothing else")
+	case !bucketName.MatchString(c.Bucket):
+		return s.at("bucket").errorf("expected a bucket's bare name, 3 to 63 characters long; a path goes in archive.s3.prefix")
+	case len(c.Prefix) > maxPrefix || (c.Prefix != "" && slices.ContainsFunc(strings.Split(c.Prefix, "/"), isOdd)):
+		return s.at("prefix").errorf("expected a path of at most %d bytes, without //, . or .. in it", maxPrefix)
+	case (c.AccessKey == "") != (c.SecretKey == ""):
+		return s.at("secret_key").errorf("access_key and secret_key go together")
+	case c.InstanceRole && c.AccessKey != "":
+		return s.at("instance_role").errorf("give either keys or instance_role, not both")
+	case c.Uploads > maxUploads:
+		return s.at("uploads").errorf("the most is %d", maxUploads)
+	}
+	return nil
+}
