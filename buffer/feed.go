@@ -36,20 +36,28 @@ func (l *Log) Follow() (*Feed, error) {
 		return nil, err
 	}
 	start := l.layout.SegmentStart(p.confirmed)
-	l.feed = &Feed{log: l, start: start, next: start, confirmed: start}
+	l.setFeed(&Feed{log: l, start: start, next: start, confirmed: start})
 	return l.feed, nil
+}
+
+// setFeed needs writeMu.
+func (l *Log) setFeed(f *Feed) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.feed = f
 }
 
 // Start is where the connection must begin.
 func (f *Feed) Start() pglogrepl.LSN { return f.start }
 
 // Positions returns how far this connection has confirmed the log, and the
-// flush position that may be reported to it: zero while the log is fenced or has failed.
+// flush position that may be reported to it: zero while the log is fenced, and
+// once it has failed or ended this Feed.
 func (f *Feed) Positions() (confirmed, acknowledgeable pglogrepl.LSN) {
 	l := f.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.err != nil || l.pos.fenced() {
+	if l.err != nil || l.pos.fenced() || l.feed != f {
 		return f.confirmed, 0
 	}
 	return f.confirmed, min(f.confirmed, l.pos.acknowledgeable())
@@ -120,9 +128,15 @@ func (f *Feed) compare(data []byte, at, confirmed lsn) (lsn, error) {
 // isFiller reports whether a position follows a segment switch. A standby that
 // was promoted before it got all the filler has its own bytes there.
 func (l *Log) isFiller(at lsn) bool {
-	scanner := wal.NewScanner(l.layout, l.History().Timeline, l.layout.SegmentStart(at))
-	err := l.checker.each(scanner.Pos(), at, func(p []byte, _ lsn) error { return scanner.Feed(p, nil) })
-	return err == nil && scanner.End() > at
+	followsSwitch := func(from lsn) bool {
+		scanner := wal.NewScanner(l.layout, l.History().Timeline, from)
+		err := l.checker.each(from, at, func(p []byte, _ lsn) error { return scanner.Feed(p, nil) })
+		return err == nil && scanner.End() > at
+	}
+	p, _ := l.positions() // the caller has checked the error
+	start := l.layout.SegmentStart(at)
+	// The switch itself may begin in the segment before.
+	return followsSwitch(start) || (p.anchor < start && followsSwitch(p.anchor))
 }
 
 // confirm moves the log's confirmed position to end. Bytes up to held were there already.

@@ -19,7 +19,7 @@ func (l *Log) SawTimeline(timeline uint32) error {
 	if err != nil || timeline <= p.newestTimeline {
 		return err
 	}
-	l.feed = nil
+	l.setFeed(nil)
 	return l.amendMark(func(m *mark) {
 		m.NewestTimeline = timeline
 		if timeline > m.FencedTimeline {
@@ -34,10 +34,7 @@ func (l *Log) SawTimeline(timeline uint32) error {
 func (l *Log) Fence(timeline uint32) error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	l.feed = nil
-	if _, err := l.ready(); err != nil {
-		return err
-	}
+	l.setFeed(nil)
 	if err := l.trimTail(); err != nil {
 		return err
 	}
@@ -47,17 +44,20 @@ func (l *Log) Fence(timeline uint32) error {
 	return l.amendMark(func(m *mark) { m.FencedTimeline = max(m.FencedTimeline, m.NewestTimeline, timeline) })
 }
 
-// trimTail retracts early bytes that are not whole, valid records. Until now
-// the upstream would have exposed them, so nothing has checked them here.
+// trimTail retracts held bytes that are not whole, valid records. Until now
+// the upstream would have exposed them, so nothing has checked them here. Even a
+// recovered tail ends mid-record if it was retracted and the disk then filled.
 func (l *Log) trimTail() error {
-	p, _ := l.positions() // the caller has checked the error
-	keep := max(p.vouched(), p.released)
-	if keep >= p.received {
-		return nil
+	l.tendMu.Lock() // keeps the anchor's file
+	defer l.tendMu.Unlock()
+	p, err := l.ready()
+	keep := max(p.confirmed, p.released)
+	if err != nil || keep >= p.received {
+		return err
 	}
 	scanner := wal.NewScanner(l.layout, l.History().Timeline, p.anchor)
 	var invalid error
-	err := l.checker.each(scanner.Pos(), p.received, func(piece []byte, _ lsn) error {
+	err = l.checker.each(scanner.Pos(), p.received, func(piece []byte, _ lsn) error {
 		if invalid = scanner.Feed(piece, nil); invalid != nil {
 			return errStop
 		}
@@ -66,9 +66,13 @@ func (l *Log) trimTail() error {
 	if err != nil && invalid == nil {
 		return l.noteDamage(err)
 	}
+	if invalid != nil { // whatever the scan says, these may have been acknowledged
+		keep = max(keep, p.recovered)
+	}
 	if keep = max(keep, scanner.End()); keep >= p.received {
 		return nil
 	}
+	l.setFeed(nil)
 	return l.retract(keep, "it is not a whole, valid record")
 }
 
@@ -77,18 +81,18 @@ func (l *Log) trimTail() error {
 func (l *Log) Release() (pglogrepl.LSN, error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	p, err := l.ready()
-	if err != nil {
-		return 0, err
-	}
-	if !p.fenced() {
+	if !l.State().Fenced {
 		return 0, errors.New("the held tail can be released only behind a fence")
+	}
+	if err := l.trimTail(); err != nil { // a Feed may have failed midway since the fence
+		return 0, err
 	}
 	if err := l.flush(writerLane); err != nil {
 		return 0, err
 	}
-	if p.received == p.confirmed {
-		return p.received, nil
+	p, err := l.positions()
+	if err != nil || p.received == p.confirmed {
+		return p.received, err
 	}
 	return p.received, l.amendMark(func(m *mark) { m.Released = p.received })
 }
@@ -107,7 +111,7 @@ func (l *Log) Unfence(force bool) error {
 	if unproven && !force {
 		return fmt.Errorf("the upstream has not confirmed the WAL that a handover released, from %s to %s", p.confirmed, p.released)
 	}
-	l.feed = nil
+	l.setFeed(nil)
 	err = l.amendMark(func(m *mark) {
 		m.FencedTimeline, m.Released = 0, 0
 		if force {

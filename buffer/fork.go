@@ -34,9 +34,12 @@ func (l *Log) Losses() []Loss { return slices.Clone(l.currentCatalog().Losses) }
 func (l *Log) RecordLoss(at pglogrepl.LSN) (Loss, error) {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
+	l.tendMu.Lock()
+	defer l.tendMu.Unlock()
 	return l.recordLoss(at)
 }
 
+// recordLoss needs writeMu, and tendMu so that what it counts is not pruned meanwhile.
 func (l *Log) recordLoss(at lsn) (Loss, error) {
 	p, err := l.positions()
 	if err != nil {
@@ -66,7 +69,10 @@ func (l *Log) recordLoss(at lsn) (Loss, error) {
 		return Loss{}, l.noteDamage(err)
 	}
 	c.Losses = append(slices.Clone(c.Losses), loss)
-	if err := errors.Join(l.flush(writerLane), l.storeCatalog(c)); err != nil {
+	if err := l.settle(); err != nil { // so that a crash keeps what was counted
+		return Loss{}, err
+	}
+	if err := l.storeCatalog(c); err != nil {
 		return Loss{}, err
 	}
 	level := zap.WarnLevel
@@ -103,15 +109,16 @@ func (l *Log) Fork(timeline uint32, histories map[uint32][]byte) error {
 		return fmt.Errorf("timeline %d does not descend from this proxy's timeline %d", timeline, current.Timeline)
 	case at > p.confirmed || p.fenced():
 		return fmt.Errorf("timeline %d cannot be followed yet: it begins at %s", timeline, at)
-	case at < p.oldest:
-		return fmt.Errorf("timeline %d begins at %s, before the oldest WAL kept (%s); only a new data_dir can follow it", timeline, at, p.oldest)
 	}
-	l.feed = nil
+	l.setFeed(nil)
 	if _, err := l.recordLoss(at); err != nil {
 		return err
 	}
-	if err := errors.Join(l.settle(), l.seal(), l.prune()); err != nil {
-		return l.failIfSync(err)
+	if err := errors.Join(l.settle(), l.failIfSync(l.seal()), l.failIfSync(l.prune())); err != nil {
+		return err
+	}
+	if at < l.pruned { // checked only now, since Forget does not wait for a fork
+		return fmt.Errorf("timeline %d begins at %s, before the oldest WAL kept (%s); only a new data_dir can follow it", timeline, at, l.pruned)
 	}
 	c, err := l.currentCatalog().withHistories(l.fs, histories)
 	if err != nil {
@@ -151,7 +158,7 @@ func (l *Log) commitFork(next wal.History, sums blockSums) error {
 	defer l.markMu.Unlock()
 	at, m := sums.end, l.stored
 	m.Timeline, m.NewestTimeline = next.Timeline, max(m.NewestTimeline, next.Timeline)
-	m.LSN, m.Anchor, m.Sealed, m.Sum = at, at, sums.start, sums.total()
+	m.LSN, m.Anchor, m.Sealed, m.Sum, m.Opening = at, at, sums.start, sums.total(), false
 	m.Oldest = min(m.Oldest, sums.start) // Forget may have passed the fork meanwhile, but nothing was pruned
 	if err := l.storeMark(m); err != nil {
 		return l.fail(err) // the disk may now hold either mark

@@ -68,8 +68,8 @@ type Log struct {
 
 	// writeMu makes one writer: it is held to append, retract, fence or fork.
 	writeMu sync.Mutex
-	dirty   lsn // the end of all that a write may have touched, even a failed one
-	feed    *Feed
+	dirty   lsn   // the end of all that a write may have touched, even a failed one
+	feed    *Feed // changed under mu as well
 	checker source
 
 	// tendMu is held to seal, prune or rearrange complete segments.

@@ -51,6 +51,7 @@ func (l *Log) nextMark() (mark, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	next.LSN, next.Anchor = l.sums.end, l.survey.scanner.Anchor()
+	next.Opening = next.Opening && next.Anchor == l.layout.PageStart(next.Anchor)
 	next.Oldest, next.Sealed, next.Sum = l.pos.oldest, l.sums.start, l.sums.total()
 	return next, nil
 }

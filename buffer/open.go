@@ -26,7 +26,8 @@ func Create(options Options, layout wal.Layout, timeline uint32, start pglogrepl
 		return nil, err
 	}
 	start = layout.SegmentStart(start)
-	if err := createMark(fsys, mark{Timeline: timeline, NewestTimeline: timeline, LSN: start, Anchor: start, Oldest: start, Sealed: start}); err != nil {
+	first := mark{Timeline: timeline, NewestTimeline: timeline, LSN: start, Anchor: start, Oldest: start, Sealed: start, Opening: true}
+	if err := createMark(fsys, first); err != nil {
 		return nil, err
 	}
 	// The catalog comes last: it says that there is a log.

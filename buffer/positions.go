@@ -98,7 +98,13 @@ func (p *positions) markTarget() lsn {
 // primary may recycle every segment before the one that holds it, and streaming
 // resumes in the mark's segment, so it must not leave that segment.
 func (p *positions) acknowledgeable() lsn {
-	return min(p.confirmed, p.durable, p.layout.NextSegment(p.mark)-1)
+	limit := p.layout.NextSegment(p.mark) - 1
+	// No record starts where a page does. While the mark knows of none, as in a
+	// new log or in WAL that does not parse, recovery may keep nothing beyond it.
+	if p.anchor == p.layout.PageStart(p.anchor) {
+		limit = p.mark
+	}
+	return min(p.confirmed, p.durable, limit)
 }
 
 // markHoldsBack reports that an acknowledgement is waiting for the mark.

@@ -41,6 +41,7 @@ type ReaderOptions struct {
 type Reader struct {
 	source   source
 	timeline uint32
+	start    lsn
 	window   lsn
 
 	// Guarded by Log.mu. told is the end of what was handed out as confirmed, and next of all.
@@ -56,7 +57,8 @@ const notCut = ^uint64(0)
 
 // NewReader starts a Reader. It may be ahead of the log, and then waits for it.
 func (l *Log) NewReader(options ReaderOptions) *Reader {
-	r := &Reader{timeline: options.Timeline, window: lsn(options.Window), told: options.Start, next: options.Start, needed: options.Start}
+	r := &Reader{timeline: options.Timeline, start: options.Start, window: lsn(options.Window)}
+	r.told, r.next, r.needed = r.start, r.start, r.start
 	r.source.log, r.source.who = l, options.Who
 	r.cut.Store(notCut)
 	l.mu.Lock()
@@ -116,8 +118,9 @@ func (r *Reader) Next(size int) (Step, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	limit, ended := l.history.Shared(r.timeline)
-	if !ended {
-		if limit = l.pos.confirmed; r.released {
+	// A new log begins at a segment's start, which may come before its timeline does.
+	if ended = ended && limit <= l.pos.confirmed; !ended {
+		if limit = l.pos.confirmed; r.released && r.timeline == l.history.Timeline {
 			limit = max(limit, l.pos.released)
 		}
 	}
@@ -127,8 +130,13 @@ func (r *Reader) Next(size int) (Step, error) {
 	switch cut := lsn(r.cut.Swap(notCut)); {
 	case cut < r.next && cut >= r.told:
 		step.Kind, step.To, r.next = Retract, cut, cut
-	case cut < r.told && (!ended || cut < limit):
+	case cut < r.told && r.told > r.start && (!ended || cut < limit):
 		return Step{}, ErrRetracted
+	case r.told < r.next && r.next < limit && r.next != l.layout.PageStart(r.next):
+		// Early bytes may stop anywhere, as after a retraction. The next proxy's
+		// standbys would pause where they are confirmed, so finish the page first.
+		r.next = min(limit, l.layout.PageStart(r.next)+lsn(l.layout.PageSize))
+		step.Kind, step.To = Early, r.next
 	case r.told < min(limit, r.next):
 		r.told = min(limit, r.next)
 		step.Kind, step.To = Confirm, r.told
@@ -137,7 +145,7 @@ func (r *Reader) Next(size int) (Step, error) {
 		r.told, r.next = step.To, step.To
 	case ended:
 		step.Kind = Ended
-	case r.window > 0 && r.told == limit:
+	case r.window > 0 && r.told == limit && r.timeline == l.history.Timeline:
 		if to := min(l.pos.received, stop, l.layout.PageStart(r.told+r.window)); to > r.next {
 			step.Kind, step.To, r.next = Early, to, to
 		}
@@ -152,6 +160,7 @@ func (r *Reader) Read(p []byte, at pglogrepl.LSN) error {
 	if !r.InMemory(at) && at < l.State().Oldest {
 		return ErrRemoved
 	}
+	fileBytes := r.source.fileBytes.Load()
 	err := r.source.read(p, at)
 	if err != nil && r.cut.Load() != notCut { // a fork may have just replaced the file
 		err = r.source.read(p, at)
@@ -162,7 +171,8 @@ func (r *Reader) Read(p []byte, at pglogrepl.LSN) error {
 		defer l.mu.Unlock()
 		r.told, r.next = min(r.told, at), min(r.next, at)
 		return ErrRetracted
-	case err != nil && at < l.State().Oldest: // its file was recycled meanwhile
+	case (err != nil || r.source.fileBytes.Load() > fileBytes) && at < l.State().Oldest:
+		// Its file may have been recycled meanwhile, and a block that had no sum yet would not show it.
 		return ErrRemoved
 	}
 	return l.noteDamage(err)

@@ -68,7 +68,9 @@ func (l *Log) findEnd(reader *source) (lsn, error) {
 	m := l.stored
 	scanner := wal.NewScanner(l.layout, m.Timeline, m.Anchor)
 	end, trusted := m.LSN, max(m.LSN, m.Released)
-	if m.Anchor > m.LSN {
+	// A log opens with the rest of a record, which no checksum covers. Nothing
+	// beyond the mark is acknowledged until it has passed that.
+	if m.Anchor > m.LSN || (m.Opening && m.Released <= m.LSN) {
 		return end, nil
 	}
 	var stopped error

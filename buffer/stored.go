@@ -28,6 +28,8 @@ type mark struct {
 	LSN      lsn    `json:"lsn"`
 	Anchor   lsn    `json:"anchor"`
 	Oldest   lsn    `json:"oldest"`
+	// Opening lasts from a log's creation until the mark has passed a whole record.
+	Opening bool `json:"opening,omitempty"`
 	// Sum covers the bytes from Sealed to LSN, which have no file in sums/ yet.
 	Sealed lsn    `json:"sealed"`
 	Sum    uint32 `json:"sum"`

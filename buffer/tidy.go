@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 
+	"go.uber.org/zap"
+
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -64,25 +66,40 @@ func (l *Log) tidy(end lsn) error {
 	for at := m.Oldest; at < m.Sealed; at = l.layout.NextSegment(at) {
 		if name := history.SegmentFile(l.layout, at); !live[name] {
 			_ = l.noteDamage(disk.Damaged(l.fs, walDir+"/"+name, "the file is missing")) // the rest is still worth serving
+			live[name] = true                                                            // its sums can vouch for a copy put in its place
 		}
 	}
-	return errors.Join(
-		l.sweep(sumsDir, func(name string) bool { return !live[name] }),
-		l.sweep(walDir, func(name string) bool { return strings.HasSuffix(name, disk.TempSuffix) }))
+	if err := l.sweep(sumsDir, func(name string) bool { return !live[name] }); err != nil {
+		return err
+	}
+	return l.sweep(walDir, func(name string) bool { return strings.HasSuffix(name, disk.TempSuffix) })
 }
 
 // discard removes a file, unless it holds WAL that a fork dropped.
 func (l *Log) discard(file segmentFile) error {
 	for _, loss := range l.currentCatalog().Losses {
-		if loss.Timeline == file.timeline && file.start < loss.To && l.layout.NextSegment(file.start) > loss.From {
-			return moveAside(l.fs, file.path(), loss.Directory(), file.name)
+		// A fork below an earlier one drops files of older timelines too.
+		if file.timeline > loss.Timeline || file.start >= loss.To || l.layout.NextSegment(file.start) <= loss.From {
+			continue
 		}
+		err := moveAside(l.fs, file.path(), loss.Directory(), file.name)
+		if disk.IsFull(err) && file.timeline < l.stored.Timeline { // nothing reads it, so serving need not wait
+			l.options.Logger.Warn("cannot set dropped WAL aside until the next start", zap.Error(err))
+			return nil
+		}
+		return err
 	}
 	return l.fs.Remove(file.path())
 }
 
 func makeAsideDir(fsys disk.FS, dir string) error {
-	return errors.Join(fsys.MakeDir(asideDir), fsys.MakeDir(dir), fsys.SyncDir("."), fsys.SyncDir(asideDir))
+	if err := errors.Join(fsys.MakeDir(asideDir), fsys.MakeDir(dir)); err != nil {
+		return err
+	}
+	if err := fsys.SyncDir("."); err != nil {
+		return err
+	}
+	return fsys.SyncDir(asideDir)
 }
 
 func moveAside(fsys disk.FS, path, dir, name string) error {

@@ -21,6 +21,15 @@ func (l *Log) extend(p []byte, at lsn) error {
 			return err
 		}
 		piece := p[:min(lsn(len(p)), l.layout.NextSegment(at)-at)]
+		// No checksum covers a record that a crashed primary abandoned, so recovery
+		// could not tell if it were torn. It is flushed before the page that says so.
+		before := l.layout.FindOverwrite(piece, at)
+		if before == 0 {
+			if err := l.flush(writerLane); err != nil {
+				return err
+			}
+		}
+		piece = piece[:max(1, before)]
 		end := at + lsn(len(piece))
 		l.dirty = max(l.dirty, end)
 		if err := l.writeFile(iostat.Writer, s.writer, piece, l.layout.Offset(at)); err != nil {
@@ -70,6 +79,9 @@ func (l *Log) firstDifference(p []byte, at lsn) (lsn, error) {
 	})
 	if errors.Is(err, errStop) {
 		err = nil
+	}
+	if err != nil && at < l.State().Oldest { // a lagging tap's position was pruned meanwhile
+		return same, ErrRemoved
 	}
 	return same, l.noteDamage(err)
 }
