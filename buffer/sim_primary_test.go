@@ -1,0 +1,147 @@
+package buffer
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/walproxy/walproxy/internal/wal"
+	"github.com/walproxy/walproxy/internal/walgen"
+)
+
+// life is a primary from one start to its next crash.
+type life struct {
+	*walgen.Stream
+	history wal.History
+	flushed lsn
+	// recycled is where the host's WAL begins. Its lives share it.
+	recycled *lsn
+	// lost is what the last life wrote in vain. This one writes records of the
+	// same lengths, so that the prev-links of both fit together.
+	lost []walgen.Record
+}
+
+func (w *world) startPrimary() {
+	start := pick[lsn](w, 0x1000, 1<<32-0x800)
+	w.become(&life{Stream: walgen.New(tinyLayout, 1, start), history: wal.History{Timeline: 1}, flushed: start, recycled: new(lsn)})
+	for range w.random.IntN(8) { // a proxy may meet a cluster that has a past
+		w.primaryWrites()
+		w.primaryFlushes()
+		if w.oneIn(16) {
+			w.promoteLaggard()
+		}
+	}
+}
+
+func (w *world) become(primary *life) {
+	w.lives, w.primary, w.truth[primary.Timeline] = append(w.lives, primary), primary, primary
+}
+
+func (w *world) primaryWrites() {
+	p := w.primary
+	for range 1 + w.random.IntN(3) {
+		kind, size, fill := pick(w, walgen.Commit, walgen.Commit, walgen.Data, walgen.Abort), walgen.HeaderSize+w.random.IntN(60), byte(w.random.Uint32())
+		switch {
+		case len(p.lost) > 0:
+			if kind, size = p.lost[0].Kind, p.lost[0].Size; w.oneIn(4) {
+				fill = p.lost[0].Fill
+			}
+			p.lost = p.lost[1:]
+		case w.oneIn(24):
+			kind, size = walgen.Switch, walgen.HeaderSize
+		case w.oneIn(12):
+			size += w.random.IntN(pick(w, 300, 300, 1500))
+		}
+		p.Append(kind, size, fill)
+	}
+}
+
+// someCut is up to so many cuts on from a position, and no further than limit.
+func (w *world) someCut(s *walgen.Stream, from, limit lsn, cuts int) lsn {
+	for range 1 + w.random.IntN(cuts) {
+		if from < limit {
+			from = min(s.NextCut(from), limit)
+		}
+	}
+	return from
+}
+
+func (w *world) primaryFlushes() {
+	p := w.primary
+	p.flushed = w.someCut(p.Stream, p.flushed, p.End(), pick(w, 2, 6, 20))
+}
+
+func (w *world) primaryCrashes() {
+	old := w.primary
+	cut := old.flushed
+	if w.oneIn(3) {
+		cut = w.someCut(old.Stream, cut, old.End(), 2)
+	}
+	next := &life{Stream: old.Crash(cut), history: old.history, flushed: cut, recycled: old.recycled}
+	if !w.oneIn(4) {
+		next.lost = old.Records[len(old.Whole(cut)):]
+	}
+	w.counts["primary crashes"]++
+	w.become(next)
+	if w.oneIn(2) {
+		w.primaryWrites()
+		w.primaryFlushes()
+	}
+}
+
+// promoteLaggard promotes a standby with no handover. It may even fork below an earlier fork.
+func (w *world) promoteLaggard() {
+	old := w.primary
+	behind := min(old.flushed-old.Start, lsn(w.random.IntN(pick(w, 1, 200, 200, 1500))))
+	w.promote(old, old.flushed-behind)
+}
+
+// promote starts a timeline after the last whole record that a standby has.
+func (w *world) promote(old *life, has lsn) {
+	last, timeline := old.Last(has), old.Timeline+1
+	old.flushed = max(old.flushed, last.Next)
+	next := &life{Stream: old.Promote(timeline, last.Next), flushed: last.Next, recycled: new(lsn)}
+	// No log can know filler for what it is if it begins after the switch does.
+	if last.End < last.Next && tinyLayout.SegmentStart(last.Start) == tinyLayout.SegmentStart(last.End) || w.allBeganBy(last.Start) {
+		next.Litter(w.between(last.End, last.Next), last.Next)
+	}
+	next.history = wal.History{Timeline: timeline, Forks: append(slices.Clone(old.history.Forks), wal.Fork{Timeline: old.Timeline, At: last.Next})}
+	w.historyFiles[timeline] = fmt.Appendf(slices.Clone(w.historyFiles[old.Timeline]), "%d\t%s\tno recovery target specified\n", old.Timeline, last.Next)
+	w.become(next)
+}
+
+func (w *world) allBeganBy(at lsn) bool {
+	return len(w.nodes) > 0 && !slices.ContainsFunc(w.nodes, func(n *node) bool { return n.timeline == 0 || n.began > at })
+}
+
+// historiesAfter returns the history files that a log on one timeline needs for a later one.
+func (w *world) historiesAfter(from, to uint32) map[uint32][]byte {
+	files := map[uint32][]byte{}
+	for timeline := from + 1; timeline <= to; timeline++ {
+		files[timeline] = w.historyFiles[timeline]
+	}
+	return files
+}
+
+// lifeWith returns the last life that wrote a timeline's confirmed WAL up to a position, and then tail.
+func (w *world) lifeWith(timeline uint32, at lsn, tail []byte) *life {
+	truth := w.truth[timeline]
+	for _, l := range slices.Backward(w.lives) {
+		if l.Timeline == timeline && l.Matches(tail, at) && (l == truth || l.Matches(truth.Range(truth.Start, at), truth.Start)) {
+			return l
+		}
+	}
+	return nil
+}
+
+// commitsIn counts the commits that lie wholly between two positions.
+func commitsIn(s *walgen.Stream, from, to lsn) (commits int) {
+	for _, record := range slices.Backward(s.Whole(to)) {
+		if record.Start < from {
+			break
+		}
+		if record.Kind == walgen.Commit {
+			commits++
+		}
+	}
+	return commits
+}

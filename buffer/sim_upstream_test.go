@@ -1,0 +1,244 @@
+package buffer
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// connection is a node's stream from its upstream. What is on its way still
+// arrives after the upstream has crashed or been deposed.
+type connection struct {
+	feed *Feed
+
+	// From a primary.
+	server *life
+	next   lsn
+
+	// From a proxy.
+	reader  *Reader
+	reading bool
+	queue   []message
+}
+
+type message struct {
+	Step
+	data []byte
+}
+
+func (n *node) disconnect() {
+	if c := n.connection; c != nil && c.reader != nil {
+		c.reader.Close()
+		c.reader = nil
+	}
+	n.connection, n.tap = nil, nil
+}
+
+func (n *node) receive() {
+	if c := n.connection; c != nil && c.server != nil && c.server != n.primary && n.oneIn(2) {
+		n.disconnect()
+	}
+	if n.connection == nil {
+		if n.connect(); n.oneIn(2) {
+			n.deliver()
+		}
+	}
+	n.deliver()
+}
+
+func (n *node) connect() {
+	server, history := n.primary, n.primary.history
+	if n.upstream != nil {
+		if n.upstream.log == nil {
+			return
+		}
+		history = n.upstream.log.History()
+	}
+	if history.Timeline > n.log.State().NewestTimeline {
+		n.fenced = false
+	}
+	if !n.succeeds(func() error { return n.log.SawTimeline(history.Timeline) }) || !n.followForks(history) {
+		return
+	}
+	c := &connection{}
+	if !n.succeeds(func() (err error) { c.feed, err = n.log.Follow(); return err }) {
+		return
+	}
+	if n.upstream != nil {
+		c.reader = n.upstream.log.NewReader(ReaderOptions{Timeline: n.timeline, Start: c.feed.Start(), Window: Window(n.options.Memory)})
+	} else if c.server, c.next = server, c.feed.Start(); c.next < *server.recycled {
+		n.failf("guarantee 4: %s must resume at %s, and its acknowledgements let the primary recycle up to %s", n.name, c.next, *server.recycled)
+	}
+	n.connection = c
+}
+
+func (n *node) followForks(history wal.History) bool {
+	for {
+		state := n.log.State()
+		at, ended := history.Shared(state.Timeline)
+		if !ended || at > state.Confirmed {
+			return true
+		}
+		if n.oneIn(2) && !n.succeeds(func() error { _, err := n.log.RecordLoss(at); return err }) {
+			return false
+		}
+		next := history.TimelineAt(at)
+		n.note("fork to ", next, " at ", at)
+		n.forking = true
+		excused, err := n.attempt(func() error { return n.log.Fork(next, n.historiesAfter(state.Timeline, next)) })
+		n.forking = false
+		n.check()
+		if err != nil {
+			if n.stranded = at < n.log.State().Oldest; !excused && !n.stranded && !state.Fenced {
+				n.failf("%s cannot fork: %w", n.name, err)
+			}
+			return false
+		}
+		if at < state.Confirmed {
+			n.counts["forks below confirmed"]++
+		}
+	}
+}
+
+// deliver hands the log its upstream's next messages.
+func (n *node) deliver() {
+	for range 1 + n.random.IntN(3) {
+		if c := n.connection; c == nil {
+			return
+		} else if m, ok := n.nextMessage(c); ok && !n.accept(c, m) {
+			n.disconnect()
+		}
+		n.check()
+	}
+}
+
+func (n *node) nextMessage(c *connection) (m message, ok bool) {
+	if c.server == nil {
+		if len(c.queue) == 0 {
+			return message{Step: Step{Kind: Ended}}, c.reader == nil
+		}
+		m, c.queue = c.queue[0], c.queue[1:]
+		return m, true
+	}
+	limit, ended := c.server.history.Shared(n.timeline)
+	if !ended {
+		limit = c.server.flushed
+	}
+	if c.next >= limit {
+		return message{Step: Step{Kind: Ended}}, ended
+	}
+	from := c.next
+	if resent := min(limit, n.log.State().Confirmed); from < resent && !n.oneIn(4) {
+		c.next = resent
+	} else {
+		c.next = n.someCut(c.server.Stream, from, limit, pick(n.world, 1, 3, 12))
+	}
+	return message{Step{Kind: Confirmed, From: from, To: c.next}, c.server.Range(from, c.next)}, true
+}
+
+// accept reports whether the connection goes on.
+func (n *node) accept(c *connection, m message) bool {
+	if n.tracing {
+		n.note("gets ", [...]string{Confirmed: "WAL", Ended: "the end", Early: "early WAL", Confirm: "a confirmation", Retract: "a retraction"}[m.Kind], " ", m.From, " ", m.To)
+	}
+	switch m.Kind {
+	case Confirmed:
+		flushed := func() error { return c.feed.Flushed(m.From, m.data) }
+		if state := n.log.State(); state.Released > state.Confirmed { // which it may contradict
+			_, err := n.attempt(flushed)
+			return err == nil
+		}
+		return n.succeeds(flushed)
+	case Early: // it may differ from a tail held here
+		_, err := n.attempt(func() error { return c.feed.Early(m.From, m.data) })
+		if err == nil {
+			n.counts["early bytes through a chain"] += len(m.data)
+		}
+		return err == nil
+	case Confirm:
+		return n.succeeds(func() error { return c.feed.Confirm(m.To) })
+	case Retract:
+		return n.succeeds(func() error { return c.feed.Retract(m.To) })
+	}
+	return false
+}
+
+// sendDownstream turns the steps of the next proxy's Reader into messages.
+func (n *node) sendDownstream() {
+	if n.downstream == nil {
+		return
+	}
+	c := n.downstream.connection
+	for i := n.random.IntN(4); i >= 0 && c != nil && c.reader != nil && !c.reading; i-- {
+		step, err := c.reader.Next(pick(n.world, 256, 1024))
+		if err != nil {
+			n.failf("%s ends the next proxy's stream: %w", n.name, err)
+		}
+		m := message{Step: step}
+		if step.Kind == Confirmed || step.Kind == Early {
+			c.reading = true
+			m.data, err = n.read(c.reader, step)
+			c.reading = false
+		}
+		if err == nil && step.Kind != Wait {
+			c.queue = append(c.queue, m)
+		}
+		if (err != nil && !errors.Is(err, ErrRetracted)) || step.Kind == Ended {
+			n.downstream.stranded = n.downstream.stranded || errors.Is(err, ErrRemoved)
+			c.reader.Close()
+			c.reader = nil
+		}
+	}
+}
+
+// tap is a connection to the tap of one life of the primary, and may outlast it.
+type tap struct {
+	hints *Hints
+	life  *life
+	next  lsn
+}
+
+func (n *node) useTap() {
+	if n.tap == nil || (n.tap.life != n.primary && n.oneIn(4)) {
+		if n.connection == nil || n.timeline != n.primary.Timeline {
+			return
+		}
+		n.tap = &tap{hints: n.log.TakeHints(), life: n.primary}
+	}
+	if n.tap.life == n.primary && n.tap.next >= n.primary.End() {
+		n.primaryWrites()
+	}
+	t := n.tap
+	if t.next == 0 || n.oneIn(3) {
+		confirmed, err := t.hints.Confirmed()
+		if err != nil {
+			n.tap = nil
+			return
+		}
+		if t.life == n.primary { // it reads the files anew, so a dead one cannot skip
+			t.next = max(t.next, confirmed)
+		}
+	}
+	unsent := t.life.Records[len(t.life.Whole(t.next)):]
+	if len(unsent) == 0 {
+		return
+	}
+	last := unsent[n.random.IntN(min(4, len(unsent)))]
+	from, data := t.next, t.life.Range(t.next, last.Next)
+	if n.wrongTaps && n.oneIn(4) {
+		if data = slices.Clone(data); n.oneIn(2) {
+			data = data[:1+n.random.IntN(len(data))]
+		} else if last.Start >= from {
+			data[last.Start-from+4] ^= 0xFF
+		}
+	}
+	t.next += lsn(len(data))
+	if n.tracing {
+		n.note("gets a hint ", from, " ", t.next)
+	}
+	if _, err := n.attempt(func() error { return t.hints.Add(from, data) }); err != nil {
+		n.counts["taps refused"]++
+		n.tap = nil
+	}
+}
