@@ -1,0 +1,96 @@
+package test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/testbed"
+)
+
+func TestArchiveCommandKeepsOrderThroughFailures(t *testing.T) {
+	bed := parallelBed(t)
+	primary := bed.Primary("primary", keepWAL, smallSegments)
+	proxy := bed.Proxy("proxy", primary, testbed.Set("buffer.keep_size", 0), testbed.Set("archive.command", "echo no space >&2; exit 1 # hunter2"))
+	first := primary.SegmentName(primary.Barrier())
+	primary.WriteWAL(3)
+	proxy.WaitForArchive("retries", func(s testbed.ArchiveStatus) bool {
+		return s.Failures > 1 && s.LagBytes >= 3*mb && s.Error == first+": archive.command failed: exit status 1"
+	})
+	proxy.WaitForLog("no space")
+
+	t.Log("a reload mends the command; no file is offered twice, even after a crash")
+	dir := bed.Mkdir("archive")
+	proxy.Settings["archive.command"] = fmt.Sprintf("echo %%f >> %s && cp %%p %s/%%f", bed.Path("order"), dir)
+	proxy.Reload()
+	proxy.ArchiveAll(primary)
+	proxy.Kill()
+	proxy.Start()
+	primary.SQL(testbed.Insert)
+	primary.Stop()
+	bed.WriteFile(filepath.Join(primary.DataDir, "standby.signal"), "")
+	primary.Start()
+	primary.Promote()
+	primary.WriteWAL(1)
+	proxy.ArchiveAll(primary)
+
+	order := strings.Fields(string(readFile(bed, bed.Dir, "order")))
+	history := slices.Index(order, "00000002.history")
+	if history < 0 || order[0] != first || !strings.HasSuffix(order[history+1], ".partial") {
+		t.Fatalf("the command got %q", order)
+	}
+	segments := slices.Delete(slices.Clone(order), history, history+2)
+	for i, name := range segments {
+		if i > 0 && name[8:] <= segments[i-1][8:] {
+			t.Errorf("the command got %q", order)
+		}
+		if !bytes.Equal(readFile(bed, dir, name), readFile(bed, primary.WALDir(), name)) {
+			t.Errorf("%s differs from the primary's", name)
+		}
+	}
+	if want := segmentStart(primary.Flushed(), mb) / mb; fmt.Sprintf("%016X", int(want)-len(segments)) != first[8:] {
+		t.Errorf("segments are missing from %q", order)
+	}
+	if strings.Contains(proxy.Log(), "hunter2") {
+		t.Error("the command's text is in the log")
+	}
+}
+
+// The newest PostgreSQL that the pgBackRest of Debian 12 knows.
+const newestForPgBackRest = 15
+
+func TestPgBackRestRestoresWhatTheProxyArchived(t *testing.T) {
+	bed := parallelBed(t)
+	if bed.Version() > newestForPgBackRest { // a process has one version, so this takes another
+		again := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=10m")
+		again.Env = append(os.Environ(), "PGBIN="+bed.Tool(fmt.Sprint("postgresql-", newestForPgBackRest)), "WALPROXY="+bed.Walproxy())
+		if output, err := again.CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, output)
+		}
+		return
+	}
+	primary := bed.Primary("primary", smallSegments, testbed.SetAll(testbed.Settings{"archive_mode": "on", "archive_command": "true # pgbackrest, through walproxy"}))
+	program := filepath.Join(bed.Tool("pgbackrest"), "pgbackrest")
+	conf := bed.WriteFile("pgbackrest.conf", fmt.Sprintf("[global]\nrepo1-path=%s\nlock-path=%s\nspool-path=%s\nlog-level-file=off\ncompress-type=none\nstart-fast=y\n",
+		bed.Mkdir("repo"), bed.Mkdir("lock"), bed.Mkdir("spool")))
+	common := []string{"--config=" + conf, "--stanza=main"}
+	server := []string{"--pg1-path=" + primary.DataDir, fmt.Sprint("--pg1-port=", primary.Port), "--pg1-socket-path=" + bed.Dir, "--pg1-user=postgres"}
+	line := program + " " + strings.Join(common, " ")
+	bed.Run(program, slices.Concat(common, server, []string{"stanza-create"})...)
+	proxy := bed.Proxy("proxy", primary, testbed.Set("archive.command", line+" archive-push %p"))
+
+	primary.SQL("insert into t values ('a')")
+	bed.Run(program, slices.Concat(common, server, []string{"backup"})...)
+	primary.SQL("insert into t values ('b'); commit; select pg_create_restore_point('goal'); insert into t values ('c')")
+	if s := proxy.ArchiveAll(primary); s.Failures > 0 {
+		t.Errorf("pgBackRest refused a file: %+v", s)
+	}
+	dir := bed.Mkdir("restored")
+	bed.Run(program, append(common, "--pg1-path="+dir, "--type=name", "--target=goal", "restore")...)
+	requireRecoveredRows(bed, dir, nil, "a b")
+}
