@@ -70,9 +70,11 @@ func ParseCommand(text string) (Command, error) {
 		return command, p.err
 	case IdentifySystem, UploadManifest:
 	case Show:
-		for command.Name = p.name(); p.accept("."); {
-			command.Name += "." + p.name()
+		parts := []string{p.name()}
+		for p.accept(".") {
+			parts = append(parts, p.name())
 		}
+		command.Name = strings.Join(parts, ".")
 	case TimelineHistory:
 		command.Timeline = p.timeline()
 	case ReadSlot:
@@ -181,7 +183,9 @@ func (p *parser) refuseLogical() {
 
 func (p *parser) startReplication(command *Command) {
 	if p.accept("SLOT") {
-		command.Name = p.name()
+		if command.Name = p.name(); command.Name == "" { // which would otherwise stream with no slot
+			p.fail(&CommandError{"42704", `replication slot "" does not exist`})
+		}
 		p.refuseLogical()
 	}
 	p.accept("PHYSICAL")

@@ -53,6 +53,12 @@ var libpqOnly = []string{
 	"hostaddr", "fallback_application_name", "keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count",
 	"tcp_user_timeout", "sslcompression", "ssl_min_protocol_version", "ssl_max_protocol_version", "sslkeylogfile",
 	"gssencmode", "gsslib", "gssdelegation", "load_balance_hosts", "sslcrl", "sslcrldir", "requirepeer", "requiressl",
+	"oauth_issuer", "oauth_client_id", "oauth_client_secret", "oauth_scope", "scram_client_key", "scram_server_key",
+}
+
+// tlsVersions are libpq's names, in lower case.
+var tlsVersions = map[string]uint16{
+	"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13,
 }
 
 // parse never returns pgconn's own error, which quotes the string.
@@ -60,6 +66,12 @@ func (c Conninfo) parse() (*pgconn.Config, error) {
 	config, err := pgconn.ParseConfig(string(c))
 	if err == nil {
 		return config, nil
+	}
+	// pgconn matches a list of ports with hosts alone, and libpq with hostaddr too.
+	if onePort, err := pgconn.ParseConfig(string(c.With("port", "5432"))); err == nil && onePort.RuntimeParams["hostaddr"] != "" {
+		if config, err := pgconn.ParseConfig(string(c.With("host", onePort.RuntimeParams["hostaddr"]))); err == nil {
+			return config, nil
+		}
 	}
 	if cause := errors.Unwrap(err); cause != nil && !strings.Contains(err.Error(), "failed to parse as") {
 		return nil, fmt.Errorf("the conninfo cannot be used: %w", cause)
@@ -76,14 +88,16 @@ func (c Conninfo) Hosts() ([]Host, error) {
 	if err := refuseUnenforced(config.RuntimeParams); err != nil {
 		return nil, err
 	}
+	if config, err = c.With("sslmode", "disable").parse(); err != nil { // or hosts may be listed twice
+		return nil, err
+	}
 	hosts := []Host{{Name: config.Host, Port: config.Port}}
 	for _, fallback := range config.Fallbacks {
 		hosts = append(hosts, Host{Name: fallback.Host, Port: fallback.Port})
 	}
-	hosts = slices.Compact(hosts) // sslmode=prefer lists each twice
 	list := config.RuntimeParams["hostaddr"]
 	if list == "" {
-		return hosts, nil
+		return slices.Compact(hosts), nil
 	}
 	addresses := strings.Split(list, ",")
 	if len(hosts) == 1 {
@@ -107,35 +121,55 @@ func refuseUnenforced(params map[string]string) error {
 			return fmt.Errorf("the conninfo sets %s, which walproxy cannot enforce", key)
 		}
 	}
+	for _, key := range []string{"ssl_min_protocol_version", "ssl_max_protocol_version"} {
+		if _, known := tlsVersions[strings.ToLower(params[key])]; !known {
+			return fmt.Errorf("the conninfo's %s is not a TLS version such as TLSv1.2", key)
+		}
+	}
 	if params["gssencmode"] == "require" || params["requiressl"] == "1" {
 		return errors.New("the conninfo sets gssencmode=require or requiressl, which walproxy cannot enforce; use sslmode")
 	}
 	return nil
 }
 
-var (
-	// danglingKey ends a string whose last value is empty, and would swallow whatever came next.
-	danglingKey = regexp.MustCompile(`(^|\s)\w+\s*=\s*$`)
-	// uriWithQuery finds a "?" that is not part of the user name or password.
-	uriWithQuery = regexp.MustCompile(`^\w+://([^@/]*@[^?]*|[^@/]*/[^?]*|[^@/?]*)\?([^@]*$|.*=)`)
-)
+// setting matches one keyword and its value, as libpq reads them. A value may be
+// missing only at the end, and a backslash there escapes nothing.
+var setting = regexp.MustCompile(`(?s)[^=]*=[\s\v]*(?:'(?:[^'\\]|\\.)*'|((?:[^\s\v\\]|\\.)*)(\\?))`)
 
 // With overrides one keyword.
 func (c Conninfo) With(key, value string) Conninfo {
 	text := string(c)
 	if !strings.HasPrefix(text, "postgres://") && !strings.HasPrefix(text, "postgresql://") {
-		if danglingKey.MatchString(text) {
-			text += "''"
-		}
-		return Conninfo(text + " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'")
+		return Conninfo(closeLastValue(text) + " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'")
 	}
-	switch {
-	case !uriWithQuery.MatchString(text):
+	_, rest, _ := strings.Cut(text, "://")
+	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' { // a password may hold a "?"
+		rest = rest[i+1:]
+	}
+	switch _, query, found := strings.Cut(rest, "?"); {
+	case !found:
 		text += "?"
-	case !strings.HasSuffix(text, "?") && !strings.HasSuffix(text, "&"):
+	case query != "" && !strings.HasSuffix(query, "&"):
 		text += "&"
 	}
 	return Conninfo(text + key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20"))
+}
+
+// closeLastValue keeps a value that is empty, or ends in a backslash, from swallowing what is added after it.
+func closeLastValue(text string) string {
+	settings := setting.FindAllStringSubmatchIndex(text, -1)
+	if len(settings) == 0 {
+		return text
+	}
+	last := settings[len(settings)-1]
+	bareStart, bareEnd, end := last[2], last[3], last[1]
+	switch {
+	case bareStart < 0 || end < len(text):
+		return text
+	case bareStart == bareEnd:
+		return text[:bareEnd] + "''"
+	}
+	return text[:bareEnd]
 }
 
 // Config returns the settings for one host, with its own TLS name and its own
@@ -148,21 +182,23 @@ func (c Conninfo) Config(host Host) (*pgconn.Config, error) {
 	if host.Addr != "" {
 		config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{host.Addr}, nil }
 	}
-	versions := map[string]uint16{"TLSv1.2": tls.VersionTLS12, "TLSv1.3": tls.VersionTLS13}
 	tlsConfigs := []*tls.Config{config.TLSConfig}
 	for _, fallback := range config.Fallbacks {
 		tlsConfigs = append(tlsConfigs, fallback.TLSConfig)
 	}
 	for _, each := range tlsConfigs {
 		if each != nil {
-			each.MinVersion = versions[config.RuntimeParams["ssl_min_protocol_version"]]
-			each.MaxVersion = versions[config.RuntimeParams["ssl_max_protocol_version"]]
+			each.MinVersion = max(tls.VersionTLS12, tlsVersions[strings.ToLower(config.RuntimeParams["ssl_min_protocol_version"])])
+			each.MaxVersion = tlsVersions[strings.ToLower(config.RuntimeParams["ssl_max_protocol_version"])]
 		}
 	}
 	for _, key := range libpqOnly {
 		delete(config.RuntimeParams, key)
 	}
 	delete(config.RuntimeParams, "replication")
+	if config.RuntimeParams["client_encoding"] == "auto" { // libpq's word, not the server's
+		delete(config.RuntimeParams, "client_encoding")
+	}
 	config.ValidateConnect = nil // it would send SQL, which a walsender refuses
 	return config, nil
 }

@@ -1,0 +1,100 @@
+package wal
+
+import "errors"
+
+// The ids of a record's sub-headers, and the flags in a block's.
+const (
+	maxBlockID                                          = 32
+	idTopXid, idOrigin, idLongMainData, idShortMainData = 252, 253, 254, 255
+
+	blockForkMask, blockHasImage, blockWillInit, blockSameRelation = 0x0F, 0x10, 0x40, 0x80
+
+	imageHasHole = 0x01
+)
+
+// ErrBlockHeader means that a record passed its checksum and still cannot be decoded.
+var ErrBlockHeader = errors.New("invalid block reference in a WAL record")
+
+// Relation names a table's or an index's files.
+type Relation struct{ Tablespace, Database, Node uint32 }
+
+// BlockRef is a data page that a record changes.
+type BlockRef struct {
+	Relation
+	Fork  uint8 // main, free space map, visibility map, init
+	Block uint32
+	// Replay reads the page unless it restores an image of it or initialises it.
+	Restored, Initialised bool
+}
+
+// AppendBlocks adds the pages that the record refers to. The flags of an image
+// depend on the major version of PostgreSQL.
+func (r *Record) AppendBlocks(dst []BlockRef, version int) ([]BlockRef, error) {
+	applied, compressed := byte(0x02), byte(0x1C)
+	if version < 15 {
+		applied, compressed = 0x04, 0x02
+	}
+	h := subHeaders{rest: r.Head[recordHeaderSize:], unclaimed: int64(le.Uint32(r.Head)) - recordHeaderSize}
+	first, lastID := len(dst), -1
+	for h.unclaimed > 0 && !h.short {
+		switch id := int(h.take(1)[0]); {
+		case id == idShortMainData:
+			h.claim(uint32(h.take(1)[0]))
+		case id == idLongMainData:
+			h.claim(le.Uint32(h.take(4)))
+		case id == idOrigin:
+			h.take(2)
+		case id == idTopXid:
+			h.take(4)
+		case id > maxBlockID || id <= lastID:
+			return dst[:first], ErrBlockHeader
+		default:
+			flags := h.take(1)[0]
+			ref := BlockRef{Fork: flags & blockForkMask, Initialised: flags&blockWillInit != 0}
+			h.claim(uint32(le.Uint16(h.take(2))))
+			if flags&blockHasImage != 0 {
+				image := h.take(5)
+				h.claim(uint32(le.Uint16(image)))
+				if ref.Restored = image[4]&applied != 0; image[4]&imageHasHole != 0 && image[4]&compressed != 0 {
+					h.take(2)
+				}
+			}
+			if flags&blockSameRelation == 0 {
+				p := h.take(12)
+				ref.Relation = Relation{le.Uint32(p), le.Uint32(p[4:]), le.Uint32(p[8:])}
+			} else if lastID >= 0 {
+				ref.Relation = dst[len(dst)-1].Relation
+			} else {
+				return dst[:first], ErrBlockHeader
+			}
+			ref.Block = le.Uint32(h.take(4))
+			dst, lastID = append(dst, ref), id
+		}
+	}
+	if h.unclaimed != 0 || h.short {
+		return dst[:first], ErrBlockHeader
+	}
+	return dst, nil
+}
+
+// subHeaders go on until they and the payloads that they declare fill the record.
+type subHeaders struct {
+	rest      []byte
+	unclaimed int64
+	short     bool
+}
+
+var noHeader [12]byte
+
+// take returns zeros past the end, so that its callers need check only once.
+func (h *subHeaders) take(n int) []byte {
+	if len(h.rest) < n {
+		h.short = true
+		return noHeader[:n]
+	}
+	p := h.rest[:n]
+	h.rest, h.unclaimed = h.rest[n:], h.unclaimed-int64(n)
+	return p
+}
+
+func (h *subHeaders) claim(payload uint32) { h.unclaimed -= int64(payload) }
