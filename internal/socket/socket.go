@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -77,11 +78,12 @@ func wouldBlock(err *error) bool {
 	return true
 }
 
+// send needs a non-blocking socket, so the runtime need not hear of the call.
+// Telling it would wake its monitor thread, which costs more than the write.
 func send(fd uintptr, p []byte, flags int) (int, error) {
-	for {
-		n, err := unix.SendmsgN(int(fd), p, nil, nil, flags|unix.MSG_NOSIGNAL)
-		if !errors.Is(err, unix.EINTR) {
-			return max(n, 0), err
-		}
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), uintptr(flags|unix.MSG_NOSIGNAL), 0, 0)
+	if errno != 0 {
+		return 0, errno
 	}
+	return int(n), nil
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -55,6 +56,7 @@ type segments struct {
 	timeline uint32
 
 	file  *os.File
+	fd    uintptr
 	start wal.LSN
 }
 
@@ -68,10 +70,24 @@ func (s *segments) read(p []byte, at wal.LSN) error {
 		}
 		// Under direct WAL I/O, reading ahead would fetch pages that are about to be overwritten.
 		_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_RANDOM)
-		s.file, s.start = file, start
+		s.file, s.fd, s.start = file, file.Fd(), start
 	}
-	_, err := s.file.ReadAt(p, s.layout.Offset(at))
+	n, err := readQuietly(unix.SYS_PREAD64, s.fd, p, s.layout.Offset(at))
+	if err == nil && n < len(p) {
+		return io.ErrUnexpectedEOF
+	}
 	return err
+}
+
+// readQuietly makes a read or pread call without telling the runtime. That would
+// wake its monitor thread, doubling the tap's CPU and delaying every commit. The
+// price is that a garbage collection may have to wait for one read from disk.
+func readQuietly(call, fd uintptr, p []byte, offset int64) (int, error) {
+	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), uintptr(offset), 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
 }
 
 func (s *segments) close() {

@@ -10,8 +10,10 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/internal/socket"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
 )
@@ -24,6 +26,7 @@ const proxyTimeout = 30 * time.Second
 type stream struct {
 	server *Server
 	conn   *pgserver.Conn
+	socket *socket.Socket // nil under TLS
 	events *os.File
 	header protocol.Early
 	sent   atomic.Uint64
@@ -39,7 +42,7 @@ func (s *Server) newStream(conn *pgserver.Conn, files *segments, start wal.LSN, 
 	if err != nil {
 		return nil, pgserver.Errorf("53000", "%v", err)
 	}
-	st := &stream{server: s, conn: conn, events: events, header: protocol.Early{SystemID: files.layout.SystemID, Timeline: files.timeline}}
+	st := &stream{server: s, conn: conn, socket: socket.Of(conn.NetConn()), events: events, header: protocol.Early{SystemID: files.layout.SystemID, Timeline: files.timeline}}
 	if conn.Params[protocol.ParamCompression] == "zstd" {
 		st.compressor = &protocol.Compressor{}
 	}
@@ -61,7 +64,10 @@ func (st *stream) run(ctx context.Context) error {
 	}()
 	defer st.follower.files.close()
 
-	hangUp := func() { st.events.Close(); st.conn.NetConn().Close() }
+	hangUp := func() { // in this order: closing the watch waits for a write in progress
+		st.conn.NetConn().Close()
+		st.events.Close()
+	}
 	defer hangUp()
 	if err := st.conn.Send(&pgproto3.CopyBothResponse{}); err != nil {
 		return err
@@ -77,18 +83,23 @@ func (st *stream) run(ctx context.Context) error {
 
 // followWrites ignores what the events say: any of them is a reason to look.
 func (st *stream) followWrites() error {
-	events := make([]byte, 4096)
-	for {
-		st.mu.Lock()
-		err := st.follower.advance()
-		st.mu.Unlock()
-		if err != nil {
-			return err
-		}
-		if _, err := st.events.Read(events); err != nil {
-			return err
-		}
+	raw, err := st.events.SyscallConn()
+	if err != nil {
+		return err
 	}
+	events := make([]byte, 4096)
+	var failure error
+	// The poller runs this once now, and again whenever there has been a new event.
+	err = raw.Read(func(fd uintptr) (done bool) {
+		for n := len(events); n > len(events)/2; { // a read that leaves room has taken them all
+			n, _ = readQuietly(unix.SYS_READ, fd, events, 0)
+		}
+		st.mu.Lock()
+		defer st.mu.Unlock()
+		failure = st.follower.advance()
+		return failure != nil
+	})
+	return errors.Join(err, failure)
 }
 
 // listen takes the proxy's confirmed position, which comes as a status's write position.
@@ -144,6 +155,11 @@ func (st *stream) write(frames []byte) (err error) {
 		}
 		frames = st.squeezed
 	}
-	_, err = st.conn.NetConn().Write(frames)
+	if st.socket != nil {
+		frames = frames[st.socket.TryWrite(frames):]
+	}
+	if len(frames) > 0 {
+		_, err = st.conn.NetConn().Write(frames)
+	}
 	return err
 }
