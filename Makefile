@@ -32,6 +32,6 @@ demo: ## Run a primary, the tap, the proxy and three standbys; KEEP=1 leaves the
 	@go run ./internal/demo $(if $(filter-out 0,$(KEEP)),-keep)
 
 clean:
-	rm -rf bin
+	rm -rf bin dist
 
 include $(wildcard make/*.mk)

@@ -164,12 +164,3 @@ func (s *Server) awaitNewer(ctx context.Context, except upstream.Host, interval 
 	})
 	return cmp.Or(err, context.Cause(ctx))
 }
-
-// watchHost probes one host until ctx ends, and ends ctx if that host reaches a timeline above the given one.
-func (s *Server) watchHost(ctx context.Context, host upstream.Host, above uint32, end context.CancelCauseFunc) {
-	for s.sleep(ctx, probeInterval) {
-		if c, err := s.probe(ctx, host); err == nil && c.History.Timeline > above {
-			end(newerPrimary{c})
-		}
-	}
-}

@@ -27,11 +27,6 @@ func (f *follower) receive(ctx context.Context, stream *upstream.Stream, feed *b
 	helpers.Go(func() {
 		f.watchSilence(ctx, end, stream, file.Upstream.Timeout, statusInterval, func(ping bool) { f.acker.report(ping) })
 	})
-	for _, host := range file.hosts {
-		if host != c.host {
-			helpers.Go(func() { f.watchHost(ctx, host, c.History.Timeline, end) })
-		}
-	}
 
 	f.acker.attach(stream, feed)
 	defer f.acker.detach()
