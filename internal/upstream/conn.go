@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/walproxy/walproxy/internal/socket"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
 )
@@ -39,6 +40,7 @@ func (c Conninfo) ReplicationConfig(host Host, params map[string]string) (*pgcon
 	maps.Copy(config.RuntimeParams, params)
 	config.RuntimeParams["replication"] = "true"
 	config.MaxProtocolMessageBodyLen = maxMessage
+	config.DialFunc = socket.Detachable(config.DialFunc)
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
 	}
