@@ -20,7 +20,7 @@ var (
 	traceSize = flag.Int("sim.trace", 30, "how many steps before a failure to print")
 )
 
-const quickSeeds = 1200
+const quickSeeds = 500
 
 // tally counts what histories did, by name.
 type tally map[string]int

@@ -1,0 +1,117 @@
+package buffer
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/simdisk"
+	"github.com/walproxy/walproxy/internal/wal"
+	"github.com/walproxy/walproxy/internal/walgen"
+)
+
+// expectSetAside expects the last loss to hold and to count all that a primary wrote beyond a fork.
+func (f *fixture) expectSetAside(old *walgen.Stream, history wal.History, fork lsn) {
+	f.Helper()
+	losses := f.Losses()
+	want := Loss{old.Timeline, fork, old.End(), uint64(commitsIn(old, fork, old.End()))}
+	if len(losses) == 0 || losses[len(losses)-1] != want {
+		f.Fatalf("the losses are %+v, and should end with %+v", losses, want)
+	}
+	for at := fork; at < old.End(); at = tinyLayout.NextSegment(at) {
+		content, err := disk.ReadFile(f.disk, want.Directory()+"/"+history.SegmentFile(tinyLayout, at))
+		f.must(err)
+		if content = content[tinyLayout.Offset(at):]; !old.Matches(content[:min(lsn(len(content)), old.End()-at)], at) {
+			f.Fatalf("the WAL set aside at %s is not what was dropped", at)
+		}
+	}
+}
+
+func TestAForkBelowAnEarlierOneSetsAsideBothTimelines(t *testing.T) {
+	f := startFixture(t)
+	fork := f.store(100)
+	f.fork(f.store(2500))
+	f.store(100)
+	old, history := f.primary, f.History()
+	f.fork(fork)
+	f.expectSetAside(old, history, fork)
+	f.expectPrimarysWAL()
+}
+
+func TestARecordedLossSurvivesPowerLoss(t *testing.T) {
+	f := startFixture(t)
+	f.store(100)
+	f.primary.Append(walgen.Switch, walgen.HeaderSize, 0) // recovery stops here, unless the mark has passed it
+	fork := f.write(100, 1)
+	f.write(100, 1)
+	f.send()
+	_, err := f.RecordLoss(fork)
+	f.must(err)
+	f.losePower()
+	old, history := f.primary, f.History()
+	f.promote(fork)
+	f.send()
+	f.must(f.tryFork())
+	f.expectSetAside(old, history, fork)
+}
+
+// asTheForkCommits runs work in the flush of the first mark after the history file's.
+func (f *fixture) asTheForkCommits(work func()) {
+	f.during(simdisk.SyncDir, walDir, func() { f.during(simdisk.Sync, markName, work) })
+}
+
+func TestALogStartsOnADiskTooFullToSetWALAside(t *testing.T) {
+	f := startFixture(t)
+	fork := f.store(100)
+	f.store(100)
+	old, history := f.primary, f.History()
+	f.asTheForkCommits(f.fill)
+	f.fork(fork)
+	f.disk.Crash()
+	f.adopt(Open(f.options))
+	if _, err := f.disk.List(asideDir); err == nil {
+		t.Fatal("the disk was not full")
+	}
+	f.losePower()
+	f.expectSetAside(old, history, fork)
+}
+
+func TestRetentionDuringAForkIsNotDamage(t *testing.T) {
+	f := startFixture(t)
+	fork := f.store(100)
+	f.store(2500)
+	f.must(f.tend())
+	f.promote(fork)
+	f.during(simdisk.Open, walDir, func() { f.Forget(f.sent) })
+	if err := f.tryFork(); err == nil || !strings.Contains(err.Error(), "before the oldest WAL kept") || len(f.Damage()) > 0 {
+		t.Fatalf("got %v; damage: %q", err, f.Damage())
+	}
+}
+
+func TestPruningWaitsForALossToBeCounted(t *testing.T) {
+	f := startFixture(t)
+	fork := f.store(100)
+	end := f.store(2500)
+	f.during(simdisk.Open, walDir, f.dropOldWAL)
+	if loss, err := f.RecordLoss(fork); err != nil || int(loss.Commits) != commitsIn(f.primary, fork, end) {
+		t.Fatalf("got %+v, %v", loss, err)
+	}
+}
+
+func TestAFullDiskDoesNotHideAFailedFlush(t *testing.T) {
+	f := startFixture(t)
+	fork := f.store(100)
+	f.store(100)
+	f.promote(fork)
+	f.asTheForkCommits(func() {
+		f.disk.Before = func(op simdisk.Op, _ string) error {
+			return map[simdisk.Op]error{simdisk.Create: syscall.ENOSPC, simdisk.SyncDir: syscall.EIO}[op]
+		}
+	})
+	f.must(f.tryFork())
+	f.disk.Before = nil
+	if _, err := f.Follow(); !disk.IsFailedSync(err) {
+		t.Fatalf("after a failed flush, following gave %v", err)
+	}
+}

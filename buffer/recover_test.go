@@ -1,0 +1,66 @@
+package buffer
+
+import (
+	"bytes"
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/walgen"
+)
+
+const tearings = 60
+
+func TestRecoveryKeepsNoTornPartOfAnAbandonedRecord(t *testing.T) {
+	for seed := range uint64(tearings) {
+		f := newFixture(t, seed)
+		f.create(f.primary.Start)
+		f.store(50)
+		f.primary.Append(walgen.Data, 700, 1)
+		f.primary = f.primary.Crash(f.primary.Start + 512)
+		f.send()
+		f.losePower()
+		f.expectPrimarysWAL()
+	}
+}
+
+func TestRecoveryKeepsNoTornPartOfTheRecordThatOpensALog(t *testing.T) {
+	for seed := range uint64(tearings) {
+		f := newFixture(t, seed)
+		f.primary.Append(walgen.Data, 1100, 1)
+		f.create(f.write(1, 1))
+		f.send()
+		f.losePower()
+		f.expectPrimarysWAL()
+	}
+}
+
+func TestAcknowledgedWALSurvivesEvenIfItDoesNotParse(t *testing.T) {
+	f := startFixture(t)
+	f.must(f.feed.Flushed(f.sent, bytes.Repeat([]byte{1}, 256)))
+	f.must(f.settle())
+	f.must(f.feed.Flushed(f.sent+256, bytes.Repeat([]byte{1}, 256)))
+	f.must(f.flush(0))
+	_, acknowledged := f.feed.Positions()
+	f.losePower()
+	if kept := f.State().Received; acknowledged < f.primary.Start+256 || kept < acknowledged {
+		t.Fatalf("acknowledged %s and kept WAL up to %s", acknowledged, kept)
+	}
+}
+
+func TestAMissingSegmentCanBePutBack(t *testing.T) {
+	f := startFixture(t)
+	f.store(3500)
+	f.must(f.tend())
+	f.must(f.advanceMark())
+	path := walDir + "/" + tinyLayout.SegmentName(1, f.primary.Start)
+	content, err := disk.ReadFile(f.disk, path)
+	f.must(err)
+	f.must(f.disk.Remove(path))
+	f.must(f.disk.SyncDir(walDir))
+	if f.losePower(); len(f.Damage()) != 1 {
+		t.Fatalf("damage: %q", f.Damage())
+	}
+	f.must(disk.WriteFile(f.disk, path, content))
+	f.losePower()
+	f.expectPrimarysWAL()
+}
