@@ -38,6 +38,19 @@ groups:
         expr: walproxy_slot_invalidated == 1
         labels: {severity: critical}
         annotations: {summary: "Slot {{ $labels.slot }} on {{ $labels.instance }} has lost its WAL"}
+      - alert: WalproxyArchiveGap
+        expr: time() - walproxy_archive_last_gap_timestamp_seconds < 86400 and walproxy_archive_last_gap_timestamp_seconds > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} removed WAL that was not archived"}
+      - alert: WalproxyArchiveCorrupt
+        expr: walproxy_archive_corrupt_objects > 0
+        labels: {severity: critical}
+        annotations: {summary: "The archive of {{ $labels.instance }} has corrupt objects"}
+      - alert: WalproxyArchiveFailing
+        expr: walproxy_archive_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot archive"}
       - alert: WalproxyDiskLow
         expr: walproxy_disk_free_bytes / walproxy_disk_size_bytes < 0.1
         for: 5m

@@ -95,6 +95,36 @@ tests:
             exp_annotations: {summary: Slot s on bad has lost its WAL}
   - interval: 1m
     input_series:
+      - {series: 'walproxy_archive_last_gap_timestamp_seconds{instance="bad"}', values: '0 30'}
+      - {series: 'walproxy_archive_last_gap_timestamp_seconds{instance="good"}', values: '0 0'}
+    alert_rule_test:
+      - alertname: WalproxyArchiveGap
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations: {summary: bad removed WAL that was not archived}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_archive_corrupt_objects{instance="bad"}', values: '0 1'}
+      - {series: 'walproxy_archive_corrupt_objects{instance="good"}', values: '0 0'}
+    alert_rule_test:
+      - alertname: WalproxyArchiveCorrupt
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations: {summary: The archive of bad has corrupt objects}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_archive_failing{instance="bad"}', values: '1x11'}
+      - {series: 'walproxy_archive_failing{instance="blip"}', values: '0x9 1 1'}
+    alert_rule_test:
+      - alertname: WalproxyArchiveFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: bad cannot archive}
+  - interval: 1m
+    input_series:
       - {series: 'walproxy_disk_free_bytes{instance="bad"}', values: '5x6'}
       - {series: 'walproxy_disk_size_bytes{instance="bad"}', values: '100x6'}
       - {series: 'walproxy_disk_free_bytes{instance="good"}', values: '11x6'}

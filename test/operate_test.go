@@ -34,7 +34,7 @@ func TestOperateWhileAStandbyStreams(t *testing.T) {
 	o := &operated{Bed: bed, tapAdmin: bed.ReservePort()}
 	o.primary = bed.Primary("primary", smallSegments, keepWAL, testbed.On(bed.Disk("slow", 5*time.Millisecond)))
 	o.tap = bed.Tap("tap", o.primary, testbed.Set("admin.listen", o.tapAdmin.Addr()))
-	o.proxy = bed.Proxy("proxy", o.primary, testbed.WithTap(o.tap), testbed.Set("users", operatorUsers(testbed.Password)))
+	o.proxy = bed.Proxy("proxy", o.primary, testbed.WithTap(o.tap), testbed.SetAll(testbed.Settings{"users": operatorUsers(testbed.Password), "archive.command": "test -f %p"}))
 	requireCLI(bed, o.proxy, "slot standby keeps WAL from 0/", "slot", "create", "standby")
 	o.standby = bed.Standby("standby", o.proxy, testbed.Set("primary_slot_name", "standby"), testbed.Set("hot_standby_feedback", "on"))
 	o.primary.MakeSynchronous("proxy")
@@ -52,6 +52,7 @@ func TestOperateWhileAStandbyStreams(t *testing.T) {
 	o.reloadTheQuorum()
 	o.reloadCertificatesAndLimits()
 	o.reloadAPassword()
+	o.demoteAnAdmin()
 	o.surviveBrokenReloads()
 	o.reloadTheTap()
 
@@ -106,6 +107,13 @@ func (o *operated) reload(settings testbed.Settings) string {
 	return o.psql("RELOAD")
 }
 
+// reloadBySocket works when the settings in force keep the admin out.
+func (o *operated) reloadBySocket() {
+	o.Helper()
+	o.proxy.WriteConfig()
+	o.Run("psql", "-X", "-h", o.proxy.DataDir, "-p", "5432", "-c", "RELOAD")
+}
+
 func (o *operated) awaitMetric(admin testbed.Port, series string, wanted func(float64) bool) {
 	o.Helper()
 	o.Eventually(series, func() error {
@@ -131,7 +139,7 @@ func (o *operated) seeTheStandbyEverywhere() {
 	o.awaitMetric(o.tapAdmin, "walproxy_tap_clients", equalTo(1))
 
 	table := requireCLI(o.Bed, o.proxy, `^\d+ +standby +127.0.0.1:\d+ +streaming +async +standby +0/`, "status")
-	requireMatch(o.Bed, table, `\Aupstream +streaming .* from `+o.primary.Addr()+`, slot proxy$`)
+	requireMatch(o.Bed, table, `^upstream +streaming .* from `+o.primary.Addr()+`, slot proxy$`)
 	requireMatch(o.Bed, table, `^standby +active +0/`)
 	var doc testbed.Status
 	admin := testbed.Conninfo(o.proxy, "user=boss")
@@ -244,8 +252,7 @@ func (o *operated) reloadCertificatesAndLimits() {
 	requireError(o.Bed, err, "53300", "max_connections is 1")
 	o.awaitMetric(o.proxy.Admin, "walproxy_logins_refused_total", moreThan(0))
 	delete(o.proxy.Settings, "limits.max_connections")
-	o.proxy.WriteConfig()
-	o.Run("psql", "-X", "-h", o.proxy.DataDir, "-p", "5432", "-c", "RELOAD")
+	o.reloadBySocket()
 }
 
 func (o *operated) reloadAPassword() {
@@ -270,6 +277,14 @@ func (o *operated) reloadAPassword() {
 	o.awaitMetric(o.proxy.Admin, "walproxy_restart_pending", equalTo(0))
 }
 
+func (o *operated) demoteAnAdmin() {
+	open := o.Connect(o.proxy, "user=boss", "dbname=walproxy", "replication=false")
+	o.reload(testbed.Settings{"users": append(testbed.Users(), testbed.Users(testbed.Settings{"name": "boss"})...)})
+	requireError(o.Bed, open.Ask("SHOW CONFIG").Error, "42501", "no longer an admin")
+	o.proxy.Settings["users"] = operatorUsers(testbed.Password)
+	o.reloadBySocket()
+}
+
 // surviveBrokenReloads pairs each mistake with a new password, which must not take effect.
 func (o *operated) surviveBrokenReloads() {
 	good := maps.Clone(o.proxy.Settings)
@@ -281,7 +296,7 @@ func (o *operated) surviveBrokenReloads() {
 		o.proxy.WaitForLog(`nothing has changed.*` + complaint)
 		_, err := o.tryPsql("RELOAD")
 		requireFailure(o.Bed, err, complaint)
-		requireCLI(o.Bed, o.proxy, `\APROBLEM +the last reload failed.*`+complaint, "status")
+		requireCLI(o.Bed, o.proxy, `^PROBLEM +the last reload failed.*`+complaint, "status")
 		o.proxy.Settings = maps.Clone(good)
 	}
 	o.awaitMetric(o.proxy.Admin, "walproxy_reload_failed", equalTo(1))

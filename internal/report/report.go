@@ -41,6 +41,15 @@ func problems(doc status.Proxy) (list []string) {
 	for _, slot := range doc.Slots {
 		add(slot.Invalidated, "slot %s was invalidated at buffer.max_size", slot.Name)
 	}
+	if a := doc.Archive; a != nil {
+		add(a.Error != "", "archive: %s", a.Error)
+		for _, gap := range a.Gaps {
+			add(true, "archive: the WAL from %s to %s was removed unarchived on %s", gap.From, gap.To, gap.Time.Format(time.DateOnly))
+		}
+		for _, fault := range a.Corrupt {
+			add(true, "archive: %s", fault)
+		}
+	}
 	add(doc.Tap.Error != "", "tap: %s", doc.Tap.Error)
 	add(doc.Reload.Error != "", "the last reload failed: %s", doc.Reload.Error)
 	add(len(doc.Reload.RestartKeys) > 0, "these keys wait for a restart: %s", strings.Join(doc.Reload.RestartKeys, ", "))
@@ -67,6 +76,9 @@ func summary(doc status.Proxy, now time.Time) [][]string {
 	if doc.Timeline != 0 {
 		rows = append(rows, []string{"log", fmt.Sprintf("timeline %d; confirmed %s, durable %s, acknowledged %s", doc.Timeline, doc.Confirmed, doc.Durable, doc.Acknowledged)},
 			[]string{"disk", fmt.Sprintf("%s of WAL from %s, of at most %s; %s free", size(doc.Disk.WALBytes), doc.Oldest, size(doc.Disk.MaxWALBytes), size(doc.Disk.FreeBytes))})
+	}
+	if a := doc.Archive; a != nil {
+		rows = append(rows, []string{"archive", fmt.Sprintf("%s, up to %s; %s waits", a.Destination, a.Archived, size(int64(a.LagBytes)))})
 	}
 	if f := doc.Feedback; f.Xmin != 0 {
 		rows = append(rows, []string{"vacuum", fmt.Sprintf("held at xmin %d by %s", f.Xmin, f.XminHolder)})

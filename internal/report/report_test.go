@@ -16,6 +16,7 @@ func TestStatusOfAProxyInTrouble(t *testing.T) {
 		Quorum:   status.Quorum{Rule: "ANY 2 (a, b)", Need: 2, Candidates: []string{"a"}, Reason: "commits wait"},
 		Disk:     status.Disk{WALBytes: 1536 << 20, MaxWALBytes: 64 << 30, FreeBytes: 1023},
 		Losses:   []status.Loss{{Timeline: 1, Commits: 3, Directory: "/aside"}, {Timeline: 1}},
+		Archive:  &status.Archive{Destination: "s3://b/p", Archived: 0x10, LagBytes: 16 << 20, Error: "denied"},
 		Clients: []status.Client{
 			{ID: 7, ApplicationName: "a", Address: "[::1]:9", State: "catchup", Synchronous: true, Sent: 0x20, FlushLag: &status.Lag{Bytes: 2048, Seconds: 0.0125}},
 		},
@@ -25,12 +26,14 @@ func TestStatusOfAProxyInTrouble(t *testing.T) {
 PROBLEM  upstream: a peer's text  [2J
 PROBLEM  commits wait
 PROBLEM  slot gone was invalidated at buffer.max_size
+PROBLEM  archive: denied
 
 upstream  disconnected for 1min30s
 tap       off; 75% of WAL has come early
 quorum    ANY 2 (a, b): needs 2, has 1
 log       timeline 2; confirmed 0/300, durable 0/200, acknowledged 0/100
 disk      1.5GB of WAL from 0/10, of at most 64GB; 1023B free
+archive   s3://b/p, up to 0/10; 16MB waits
 
 ID  CLIENT  ADDRESS  STATE    SYNC    SLOT  SENT  FLUSH LAG    REPLAY LAG
 7   a       [::1]:9  catchup  listed  -     0/20  2kB, 12.5ms  -
