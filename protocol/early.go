@@ -54,7 +54,9 @@ type Confirm struct{ UpTo pglogrepl.LSN }
 func (m *Confirm) Decode(payload []byte) error { return decodePosition(payload, KindConfirm, &m.UpTo) }
 
 // Append adds the frame.
-func (m Confirm) Append(dst []byte) []byte { return appendLSN(appendFrame(dst, KindConfirm, 8), m.UpTo) }
+func (m Confirm) Append(dst []byte) []byte {
+	return appendLSN(appendFrame(dst, KindConfirm, 8), m.UpTo)
+}
 
 // Retract withdraws this connection's early bytes from a position on. The stream resumes there.
 type Retract struct{ To pglogrepl.LSN }
