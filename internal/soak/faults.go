@@ -131,10 +131,18 @@ func (s *soak) promote() {
 	if s.random.IntN(3) == 0 {
 		s.inflict(kill("the near proxy", s.near.Process))
 	}
+	proxyCrashed := !s.near.Running()
 	s.heal(old.Process)
 
+	arguments := []string{"handover", "--proxy", testbed.Conninfo(s.near)}
+	if proxyCrashed {
+		// It may have served WAL that it had not flushed, and so not acknowledged.
+		// Whoever has more of that than the new primary could not follow it.
+		heir = s.furthestBeyondProxy(heir)
+		arguments = append(arguments, "--proxy", testbed.Conninfo(s.far))
+	}
 	s.note("promotion after a handover")
-	s.bed.Run(s.bed.Walproxy(), "handover", "--proxy", testbed.Conninfo(s.near), "--standby", heir.SuperuserConninfo())
+	s.bed.Run(s.bed.Walproxy(), append(arguments, "--standby", heir.SuperuserConninfo())...)
 	if s.random.IntN(4) == 0 { // the fence must outlast it
 		s.inflict(kill("the near proxy", s.near.Process))
 		s.near.Start()
@@ -150,4 +158,16 @@ func (s *soak) promote() {
 	defer client.Close()
 	client.Row("DROP_REPLICATION_SLOT %s WAIT", heir.Name)
 	s.rebuild(old)
+}
+
+// furthestBeyondProxy returns heir, unless another standby has WAL that both it and the near proxy lack.
+func (s *soak) furthestBeyondProxy(heir *node) *node {
+	const end = "select greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn())"
+	held := s.near.Status().Received.LSN
+	for _, n := range s.nodes {
+		if n != s.primary && n.LSN(end) > max(held, heir.LSN(end)) {
+			heir = n
+		}
+	}
+	return heir
 }
