@@ -1,6 +1,7 @@
 package handover
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/wal"
 )
 
 const pollInterval = 20 * time.Millisecond
@@ -20,13 +22,17 @@ const pollInterval = 20 * time.Millisecond
 type delivery struct {
 	*handover
 	fenced []*proxy
+	// source is nil if, once chosen, the standby lacks nothing.
 	source *proxy
+	chosen bool
 	// name is the standby's application_name at the source.
 	name string
 	// own is the standby's walreceiver if that streams from the source of its own accord.
 	own receiver
 	// checked is set once the standby can get WAL from the source alone, and what it has agrees with that.
 	checked bool
+	// replayedWhenFlushed is where replay stood when the standby first had everything.
+	replayedWhenFlushed wal.LSN
 	// obstacle is why the last step got no further, for a timeout to report.
 	obstacle string
 }
@@ -65,13 +71,13 @@ func (d *delivery) step(ctx context.Context, view standbyView) (done bool, err e
 	if view.promoted {
 		return false, errors.New("the standby was promoted during the handover, and may lack commits")
 	}
-	if d.source == nil || view.missedFork(&d.source.holding) != nil {
+	if !d.chosen || (d.source != nil && view.missedFork(&d.source.holding) != nil) {
 		if err := d.choose(ctx, view); err != nil {
 			return false, err
 		}
 	}
 	if d.source == nil || view.reached(&d.source.holding) {
-		return true, nil
+		return d.replays(ctx, view)
 	}
 	d.obstacle = fmt.Sprintf("the standby has flushed timeline %d up to %s, and %s holds timeline %d from %s to %s",
 		view.history.Timeline, view.flushed, d.source.host, d.source.history.Timeline, d.source.oldest, d.source.received)
@@ -89,6 +95,28 @@ func (d *delivery) step(ctx context.Context, view standbyView) (done bool, err e
 	// Repeated, because a proxy that restarts forgets to whom it released.
 	_, err = d.source.run(ctx, "RELEASE", d.name, d.source.received)
 	return false, d.unlessPassing(err)
+}
+
+// replays waits for a sign that the standby can replay what it has flushed. One
+// that replayed a tail which the primary lost goes on flushing the primary's
+// WAL, but is stuck at that tail's end, and a promotion would fork there.
+func (d *delivery) replays(ctx context.Context, view standbyView) (bool, error) {
+	d.replayedWhenFlushed = cmp.Or(d.replayedWhenFlushed, view.replayed)
+	if view.replayed > d.replayedWhenFlushed || view.paused || view.heldBack {
+		return true, nil
+	}
+	witnesses := d.fenced
+	if d.source != nil {
+		witnesses = []*proxy{d.source}
+	}
+	for _, p := range witnesses {
+		if behind, err := d.planner(view).unreplayed(ctx, &p.holding); behind || err != nil {
+			d.obstacle = fmt.Sprintf("the standby has flushed WAL up to %s, but its replay is stuck at %s; "+
+				"if its log complains of an invalid record there, it must be rebuilt", view.flushed, view.replayed)
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 var errPaused = errors.New("the standby's replay is paused, which keeps it from connecting to the proxy: run pg_wal_replay_resume() on it")
@@ -117,7 +145,7 @@ func (d *delivery) choose(ctx context.Context, view standbyView) error {
 	if chosen != nil {
 		source = d.fenced[slices.Index(all, chosen)]
 	}
-	if source != d.source {
+	if d.chosen = true; source != d.source {
 		d.source, d.name, d.own, d.checked = source, "", receiver{}, false
 	}
 	return nil

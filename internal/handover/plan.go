@@ -130,6 +130,20 @@ func (p planner) isStale(ctx context.Context, h *holding, all []*holding) (stale
 	return stale, err
 }
 
+// unreplayed reports whether the standby has flushed whole records of a proxy's that it has yet to replay.
+func (p planner) unreplayed(ctx context.Context, h *holding) (bool, error) {
+	shared, from := *h, p.standby.replayed
+	shared.vouched = min(h.vouched, p.standby.flushed)
+	if h.history.Timeline != p.standby.history.Timeline {
+		return false, nil
+	}
+	if more, err := shared.vouchesBeyond(ctx, from); !more {
+		return false, err
+	}
+	stale, err := p.standbyDiffers(ctx, h, max(from, h.confirmed), shared.vouched)
+	return !stale, err
+}
+
 // standbyDiffers compares as much of a range as both still have.
 func (p planner) standbyDiffers(ctx context.Context, h *holding, from, to wal.LSN) (bool, error) {
 	layout := p.standby.layout
@@ -162,13 +176,13 @@ func (h *holding) differs(ctx context.Context, other *holding, from, to wal.LSN)
 	return err == nil && ours.sha256 != theirs.sha256, err
 }
 
-// vouchesBeyond reports whether a whole record after a fork may have been
+// vouchesBeyond reports whether a whole record after a position may have been
 // acknowledged. A promotion leaves a record's first pages behind, and loses nothing by that.
-func (h *holding) vouchesBeyond(ctx context.Context, fork wal.LSN) (bool, error) {
-	if h.vouched <= fork || fork < h.oldest || h.vouched-fork > maxCompare {
-		return h.vouched > fork, nil
+func (h *holding) vouchesBeyond(ctx context.Context, at wal.LSN) (bool, error) {
+	if h.vouched <= at || at < h.oldest || h.vouched-at > maxCompare {
+		return h.vouched > at, nil
 	}
-	beyond, err := h.digest(ctx, fork, h.vouched)
+	beyond, err := h.digest(ctx, at, h.vouched)
 	return err == nil && !beyond.noRecords, err
 }
 

@@ -43,6 +43,8 @@ type standbyView struct {
 	history           wal.History
 	flushed, replayed wal.LSN
 	promoted, paused  bool
+	// heldBack is set while replay waits for a delay or a query, neither of which outlasts a promotion.
+	heldBack bool
 	// receiver is zero unless it is streaming.
 	receiver receiver
 }
@@ -141,12 +143,14 @@ func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "'
 const observation = `select pg_is_in_recovery(), case when pg_is_in_recovery() then pg_is_wal_replay_paused() end,
 	coalesce(pg_last_wal_replay_lsn(), '0/0'), bytes_per_wal_segment, wal_block_size, pid, sender_host, sender_port,
 	coalesce(substring(conninfo from ' application_name=(.*) fallback_application_name='),
-		case when pid is not null then coalesce(nullif(current_setting('cluster_name'), ''), 'walreceiver') end)
+		case when pid is not null then coalesce(nullif(current_setting('cluster_name'), ''), 'walreceiver') end),
+	exists (select from pg_stat_activity where backend_type = 'startup'
+		and (wait_event_type in ('Lock', 'BufferPin') or wait_event ~ '^Recovery(ApplyDelay|Conflict)'))
 	from pg_control_init() left join pg_stat_wal_receiver on status = 'streaming'`
 
 func (s *standby) observe(ctx context.Context) (view standbyView, err error) {
 	// First, so that the replayed position cannot be on a later timeline than the one found below.
-	row, err := s.row(ctx, "reading its state", observation, 9)
+	row, err := s.row(ctx, "reading its state", observation, 10)
 	if err != nil {
 		return view, err
 	}
@@ -162,7 +166,7 @@ func (s *standby) observe(ctx context.Context) (view standbyView, err error) {
 	page, _ := strconv.ParseInt(row[4], 10, 64)
 	view = standbyView{
 		layout: wal.Layout{SystemID: id.SystemID, SegmentSize: segment, PageSize: page}, history: id.History, flushed: id.Flushed, replayed: replayed,
-		promoted: row[0] == "f", paused: row[1] == "t", receiver: receiver{row[5], row[6], row[7], row[8]},
+		promoted: row[0] == "f", paused: row[1] == "t", heldBack: row[9] == "t", receiver: receiver{row[5], row[6], row[7], row[8]},
 	}
 	return view, errors.Join(replayedErr, view.layout.Validate())
 }
