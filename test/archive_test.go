@@ -80,7 +80,7 @@ func TestStandbyFarBehindCatchesUpFromS3(t *testing.T) {
 	if streams := strings.Count(standby.Log(), "started streaming WAL"); streams != 1 {
 		t.Errorf("the standby needed %d streams", streams)
 	}
-	if peak := proxy.PeakMemory(); peak > 200*mb {
+	if peak := proxy.PeakMemory(); peak > 256*mb {
 		t.Errorf("the proxy grew to %d MB", peak/mb)
 	}
 
@@ -119,7 +119,8 @@ func TestArchiveThroughOutagesAndCrashes(t *testing.T) {
 	s3 := bed.S3("s3")
 	gateway := bed.Gateway(s3)
 	primary := bed.Primary("primary", keepWAL, smallSegments)
-	proxy := bed.Proxy("proxy", primary, testbed.ArchiveTo(gateway, "main"), testbed.SetAll(testbed.Settings{
+	disk := bed.SmallDisk("disk", 64)
+	proxy := bed.Proxy("proxy", primary, testbed.On(disk.Disk), testbed.ArchiveTo(gateway, "main"), testbed.SetAll(testbed.Settings{
 		"buffer.keep_size": 0, "buffer.memory": "1MB", "buffer.max_size": "12MB", "archive.s3.timeout": "1h",
 	}))
 	primary.MakeSynchronous("proxy")
@@ -155,7 +156,12 @@ func TestArchiveThroughOutagesAndCrashes(t *testing.T) {
 	}
 	requireArchiveMetrics(bed, proxy, "failing 1", "last_gap_timestamp_seconds 0")
 	requireArchiveFindings(bed, proxy, "error archive archiving fails")
+
+	t.Log("the store comes back when the disk is full, which only archiving can cure")
+	disk.Fill()
 	gateway.SetFault(nil)
+	proxy.WaitFor("archived WAL to leave the disk", func(s testbed.Status) bool { return s.Oldest.LSN >= before+3*mb })
+	disk.Free()
 
 	t.Log("a second proxy shares the prefix")
 	second := bed.Proxy("second", primary, testbed.ArchiveTo(s3, "main"))

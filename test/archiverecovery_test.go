@@ -68,7 +68,7 @@ func TestPointInTimeRecoveryAcrossPromotions(t *testing.T) {
 	heir.Start()
 	heir.Promote()
 	heir.SQL("delete from t where length(v) > 1")
-	proxy.WaitForArchive("the last part", func(s testbed.ArchiveStatus) bool {
+	bed.Until("the last part", func() bool {
 		return slices.ContainsFunc(s3.Keys("main/"), func(key string) bool { return strings.HasSuffix(key, ".partial.zst") })
 	})
 	history, _ := restoreFromArchive(bed, proxy, "00000002.history")

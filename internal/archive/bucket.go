@@ -46,8 +46,14 @@ func newBucket(settings *config.S3) (*bucket, error) {
 	if err != nil {
 		return nil, err
 	}
+	secure := endpoint.Scheme == "https"
+	transport, err := minio.DefaultTransport(secure)
+	if err != nil {
+		return nil, err
+	}
+	transport.MaxIdleConnsPerHost, transport.ResponseHeaderTimeout = maxFetches+settings.Uploads, 0 // each attempt has its own timeout
 	client, err := minio.NewCore(endpoint.Host, &minio.Options{
-		Creds: keys, Secure: endpoint.Scheme == "https",
+		Creds: keys, Secure: secure, Transport: transport,
 		Region:     cmp.Or(settings.Region, s3utils.GetRegionFromURL(*endpoint), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), "us-east-1"),
 		MaxRetries: 1, // its retries do not cover a body that is cut or stalls; ours do
 	})

@@ -18,10 +18,10 @@ import (
 
 const (
 	// cacheChunks and maxFetches bound the memory for all clients together.
-	cacheChunks = 32
-	maxFetches  = 12
-	// readAhead hides a round trip of 40 ms at 200 MB/s.
-	readAhead = 8
+	cacheChunks = 48
+	maxFetches  = 32
+	// readAhead hides two round trips of 25 ms, for a manifest and a chunk, at about 500 MB/s.
+	readAhead = 24
 	// staleAfter is how long a chunk waits for its client before read-ahead may replace it.
 	staleAfter = 2 * time.Second
 

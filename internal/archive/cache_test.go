@@ -80,7 +80,7 @@ func testManyClients(t *testing.T, s3 *testbed.S3) {
 		running.Go(func() {
 			p := make([]byte, step)
 			for i := range 3 {
-				read(cursor, p, client*25*chunkSize+i*step)
+				read(cursor, p, client*(chunkCount(size)/clients)*chunkSize+i*step)
 			}
 		})
 	}
@@ -106,7 +106,6 @@ func testCacheFaults(t *testing.T, s3 *testbed.S3) {
 		t.Fatalf("got %v, want it not found", err)
 	}
 
-	r.gateway.SetFault(nil)
 	good := encode(t, fileOf(firstSegment, content), 7)
 	bad := bytes.Clone(good)
 	bad[3000]++

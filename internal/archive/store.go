@@ -111,14 +111,14 @@ func (s *Store) read(ctx context.Context, m *manifest, from, to int, buf []byte,
 	if from == to {
 		return nil
 	}
-	scratch := buffers.Get().(*[maxFrame]byte)
-	defer buffers.Put(scratch)
 	key := keyOf(m.Name)
 	return s.bucket.retry(ctx, key, func(a *attempt) error {
 		body, _, err := s.bucket.get(a, key, fmt.Sprint(m.offset(from), "-", m.offset(to)-1))
 		if err != nil {
 			return err
 		}
+		scratch := buffers.Get().(*[maxFrame]byte)
+		defer buffers.Put(scratch)
 		for ; from < to; from++ {
 			packed := scratch[:m.Frames[from].Size]
 			if _, err := io.ReadFull(body, packed); err != nil {

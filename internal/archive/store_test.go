@@ -143,6 +143,7 @@ func testRestoreFaults(t *testing.T, s3 *testbed.S3) {
 	pgdata := disk.Dir(t.TempDir())
 	must(t, errors.Join(pgdata.MakeDir("global"), pgdata.MakeDir("pg_wal"), disk.WriteFile(pgdata, "global/pg_control", le.AppendUint64(nil, 8))))
 	wantError(t, r.Restore(t.Context(), firstSegment, pgdata.Path("pg_wal/RECOVERYXLOG")), "another cluster")
+	wantError(t, r.Restore(t.Context(), firstSegment, pgdata.Path("pg_wal")), "not a regular file")
 	r.bucket.prefix += "-mistyped"
 	wantFault("no proxy has archived here")
 	r.bucket.name += "-mistyped"
