@@ -42,7 +42,48 @@ var (
 
 // Table is a set of counters, safe for concurrent use. The zero value is ready.
 type Table struct {
-	cells [whoCount][opCount]struct{ count, bytes, nanos atomic.Uint64 }
+	cells [whoCount][opCount]cell
+}
+
+type cell struct {
+	count, bytes, nanos atomic.Uint64
+	// quick is set while the operations are so short that timing each would show in a profile.
+	quick atomic.Bool
+}
+
+const (
+	quickOperation = 100 * time.Microsecond
+	sampleOneIn    = 16
+)
+
+// Timer is an operation under way.
+type Timer struct {
+	cell  *cell
+	began time.Duration
+	// weight is how many operations this one's time stands for, or zero if it is not timed.
+	weight time.Duration
+}
+
+// Start counts an operation. Of quick ones it times a sample, which stands for the rest.
+func (t *Table) Start(who Who, op Op) Timer {
+	c := &t.cells[who][op]
+	switch n := c.count.Add(1); {
+	case !c.quick.Load():
+		return Timer{c, t.Now(), 1}
+	case n%sampleOneIn == 0:
+		return Timer{c, t.Now(), sampleOneIn}
+	}
+	return Timer{cell: c}
+}
+
+// Stop ends the operation.
+func (timer Timer) Stop(bytes int) {
+	timer.cell.bytes.Add(uint64(bytes))
+	if timer.weight > 0 {
+		took := time.Since(epoch) - timer.began
+		timer.cell.nanos.Add(uint64(took * timer.weight))
+		timer.cell.quick.Store(took < quickOperation)
+	}
 }
 
 // Now is a start time for Since. It reads the monotonic clock alone, at half the cost of time.Now.
