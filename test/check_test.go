@@ -145,6 +145,9 @@ func TestCheckSaysWhatToFix(t *testing.T) {
 	_, err := proxy.CLI("check")
 	requireFailure(bed, err, `line \d+: upstream.slott: unknown key; did you mean slot`)
 
+	_, err = bed.TryRun(bed.Walproxy(), "check", "--config", bed.WriteFile("prefetch.yaml", "pgdata: /nowhere"))
+	requireFailure(bed, err, "is for `walproxy prefetch`")
+
 	delete(proxy.Settings, "upstream.slott")
 	proxy.WriteConfig()
 	slowCheck := bed.Spawn("slowcheck", []string{bed.Walproxy(), "check", "--config", proxy.ConfigPath}, testbed.On(bed.Disk("slower", 12*time.Millisecond)))

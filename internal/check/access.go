@@ -71,7 +71,7 @@ func isLoopback(address string) bool {
 }
 
 func checkListen(ctx context.Context, in *inspection) {
-	if in.running {
+	if !in.stopped {
 		return
 	}
 	for _, each := range []struct{ key, address string }{{"listen", in.file.Listen}, {"admin.listen", in.file.Admin.Listen}} {

@@ -8,7 +8,9 @@ package check
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"time"
 
@@ -46,8 +48,9 @@ var topics = []topic{
 // inspection is what is known so far about a proxy and its cluster.
 type inspection struct {
 	*Report
-	file    *config.Run
-	running bool
+	file *config.Run
+	// Neither is set if this user may not look into data_dir.
+	running, stopped bool
 	// stored is zero until the proxy has first reached its upstream.
 	stored  wal.Layout
 	servers []*server
@@ -68,6 +71,8 @@ func Run(ctx context.Context, path string) (*Report, error) {
 		return inspectProxy(ctx, path, file), nil
 	case hasKey(path, "wal_dir"):
 		return inspectTap(path)
+	case hasKey(path, "pgdata"):
+		return nil, errors.New(path + " is for `walproxy prefetch`, which checks it as it starts; check takes a proxy's or a tap's file")
 	}
 	return nil, err
 }
@@ -86,7 +91,9 @@ func hasKey(path, key string) bool {
 }
 
 func inspectProxy(ctx context.Context, path string, file *config.Run) *Report {
-	in := &inspection{Report: &Report{topic: "config"}, file: file, running: isRunning(ctx, file.DataDir)}
+	in := &inspection{Report: &Report{topic: "config"}, file: file}
+	err := reachProxy(ctx, file.DataDir)
+	in.running, in.stopped = err == nil, err != nil && !errors.Is(err, fs.ErrPermission)
 	if in.running {
 		in.ok("%s is valid, and its proxy is running", path)
 	} else {
@@ -104,12 +111,12 @@ func inspectProxy(ctx context.Context, path string, file *config.Run) *Report {
 	return in.Report
 }
 
-func isRunning(ctx context.Context, dataDir string) bool {
+func reachProxy(ctx context.Context, dataDir string) error {
 	ctx, cancel := context.WithTimeout(ctx, topicTimeout)
 	defer cancel()
 	client, err := console.DialLocal(ctx, dataDir)
 	if err == nil {
 		client.Close()
 	}
-	return err == nil
+	return err
 }

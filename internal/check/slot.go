@@ -49,7 +49,7 @@ func judgeListedSlot(ctx context.Context, in *inspection, slots [][]string) {
 	case wal == "lost":
 		in.fail("slot %s has been invalidated, and WAL that it kept is gone", name).
 			fix("drop it; if the proxy needed that WAL, start again with an empty data_dir")
-	case active && !in.running:
+	case active && in.stopped:
 		in.warn("slot %s is in use, and not by a proxy in this data_dir", name).fix("stop that client, or choose another upstream.slot")
 	default:
 		in.ok("slot %s exists", name)
