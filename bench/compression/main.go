@@ -1,0 +1,77 @@
+// Command compression measures how many bytes cross a link between two proxies,
+// against the WAL that pgbench writes meanwhile.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/walproxy/walproxy/internal/testbed"
+)
+
+const (
+	clients   = 8
+	roundTrip = 20 * time.Millisecond
+	// Scratch space is usually memory. With flushes that cost nothing, no WAL would be early.
+	flushDelay  = time.Millisecond
+	wantedRatio = 4
+)
+
+var reportedRate = regexp.MustCompile(`tps = (\d+)`)
+
+type regions struct {
+	primary *testbed.Postgres
+	far     *testbed.Proxy
+	link    *testbed.Link
+}
+
+func main() {
+	seconds := flag.Int("seconds", 10, "how long each pgbench run lasts")
+	scale := flag.Int("scale", 10, "pgbench's scale factor")
+	flag.Parse()
+
+	succeeded := testbed.Run(func(bed *testbed.Bed) {
+		r := start(bed, *scale)
+		fmt.Printf("PostgreSQL %d, pgbench at scale %d with %d clients for %d s, %v round trip\n\n", bed.Version(), *scale, clients, *seconds, roundTrip)
+		fmt.Printf("%-22s %6s %8s %6s %8s %8s %6s\n", "", "tps", "WAL MB", "early", "out MB", "back MB", "ratio")
+		r.primary.SQL("checkpoint")
+		if r.measure("default settings", *seconds) < wantedRatio {
+			bed.Errorf("the link should carry at most 1/%d of the WAL", wantedRatio)
+		}
+		// Page images compress best, so this is the least to expect, long after a checkpoint.
+		r.primary.Set("full_page_writes", "off")
+		r.primary.SQL("checkpoint")
+		r.measure("no full-page images", *seconds)
+	})
+	if !succeeded {
+		os.Exit(1)
+	}
+}
+
+func start(bed *testbed.Bed, scale int) (r regions) {
+	r.primary = bed.Primary("primary", testbed.On(bed.Disk("primary", flushDelay)), testbed.Set("shared_buffers", "128MB"))
+	r.primary.Pgbench("--initialize", fmt.Sprint("--scale=", scale))
+	r.primary.SQL("checkpoint")
+	near := bed.Proxy("near", r.primary, testbed.WithTap(bed.Tap("tap", r.primary)), testbed.On(bed.Disk("near", flushDelay)))
+	r.primary.MakeSynchronous(near.Name)
+	r.link = bed.Link(near, roundTrip)
+	r.far = bed.Proxy("far", r.link, testbed.Set("upstream.compression", "zstd"))
+	return r
+}
+
+// measure prints one run, and returns its bytes of WAL per byte that crossed either way.
+func (r regions) measure(name string, seconds int) float64 {
+	before := r.far.CatchUp(r.primary)
+	outBefore, backBefore := r.link.BytesFromTarget(), r.link.BytesToTarget()
+	report := r.primary.Pgbench(fmt.Sprint("--client=", clients), fmt.Sprint("--time=", seconds))
+	after := r.far.CatchUp(r.primary)
+
+	wal, early := float64(after.Confirmed.LSN-before.Confirmed.LSN), float64(after.EarlyBytes-before.EarlyBytes)
+	out, back := float64(r.link.BytesFromTarget()-outBefore), float64(r.link.BytesToTarget()-backBefore)
+	ratio := wal / (out + back)
+	fmt.Printf("%-22s %6s %8.2f %5.0f%% %8.2f %8.2f %6.2f\n", name, reportedRate.FindStringSubmatch(report)[1], wal/1e6, 100*early/wal, out/1e6, back/1e6, ratio)
+	return ratio
+}
