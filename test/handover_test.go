@@ -246,16 +246,36 @@ func TestHandoverAmongThreeProxies(t *testing.T) {
 	if err != nil || !strings.Contains(output, "commits may be lost: can reach only 1 of the 2") {
 		t.Errorf("got %q, %v", output, err)
 	}
+	console := func(proxy *testbed.Proxy, command string) (string, error) {
+		return bed.TryRun("psql", "-XAxc", command, "--host", proxy.DataDir, "walproxy")
+	}
+	// As if timeline 2 were the deposed one, which this proxy has yet to see.
+	_, err = console(behind, "FENCE 2")
+	bed.Must(err)
 	member.Promote()
 	member.WaitFor("select v = 'on two proxies' from t")
+	bed.Until("the proxy to see timeline 2", func() bool {
+		row, _ := console(behind, "SHOW FENCE") // empty after an error
+		return strings.Contains(row, "newest_timeline|2")
+	})
+	requireFenced(bed, true, behind)
+	_, err = behind.CLI("resume")
+	bed.Must(err)
 	for _, proxy := range []*testbed.Proxy{behind, ahead} {
 		if s := proxy.CatchUp(member); s.Timeline != 2 || s.LostCommits != 0 {
 			t.Errorf("want timeline 2 and nothing lost: %+v", s)
 		}
 	}
-	// As from a handover whose packets were held up.
-	_, err = bed.TryRun("psql", "-Xc", "FENCE 1", "--host", ahead.DataDir, "walproxy")
-	requireFailure(bed, err, "has seen timeline 2")
+	for command, reason := range map[string]string{
+		"FENCE 1":            "has seen timeline 2", // as from a handover whose packets were held up
+		"FENCE -1":           "not a timeline",
+		"RELEASE member 0/1": "not fenced",
+		"DIGEST 0/0 F/0":     "not within",
+		"RESUME GENTLY":      "usage",
+	} {
+		_, err = console(ahead, command)
+		requireFailure(bed, err, reason)
+	}
 	requireFenced(bed, false, ahead)
 	if blocked.Done() {
 		t.Error("the deposed primary has committed")
@@ -291,8 +311,9 @@ func TestHandoverRestoresSettingsHoweverItEnds(t *testing.T) {
 
 	// With its startup process stopped, the standby gets nowhere.
 	thaw := freezeBackend(bed, member, "startup")
+	uri := fmt.Sprintf("postgresql://%s:%s@%s", testbed.User, testbed.Password, proxy.Addr())
 	start := func(name string) *testbed.Process {
-		process := bed.Spawn(name, append([]string{bed.Walproxy()}, handoverArgv(member, proxies)...))
+		process := bed.Spawn(name, append([]string{bed.Walproxy()}, handoverArgv(member, nil, "--proxy", uri)...))
 		process.WaitForLog("pointed the standby")
 		return process
 	}
