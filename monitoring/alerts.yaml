@@ -51,6 +51,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} cannot archive"}
+      - alert: WalproxyArchiveLagging
+        expr: walproxy_archive_lag_bytes / walproxy_wal_max_bytes > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The archive of {{ $labels.instance }} lags by over half of buffer.max_size"}
       - alert: WalproxyDiskLow
         expr: walproxy_disk_free_bytes / walproxy_disk_size_bytes < 0.1
         for: 5m

@@ -125,6 +125,18 @@ tests:
             exp_annotations: {summary: bad cannot archive}
   - interval: 1m
     input_series:
+      - {series: 'walproxy_archive_lag_bytes{instance="bad"}', values: '60x6'}
+      - {series: 'walproxy_wal_max_bytes{instance="bad"}', values: '100x6'}
+      - {series: 'walproxy_archive_lag_bytes{instance="good"}', values: '40x6'}
+      - {series: 'walproxy_wal_max_bytes{instance="good"}', values: '100x6'}
+    alert_rule_test:
+      - alertname: WalproxyArchiveLagging
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: The archive of bad lags by over half of buffer.max_size}
+  - interval: 1m
+    input_series:
       - {series: 'walproxy_disk_free_bytes{instance="bad"}', values: '5x6'}
       - {series: 'walproxy_disk_size_bytes{instance="bad"}', values: '100x6'}
       - {series: 'walproxy_disk_free_bytes{instance="good"}', values: '11x6'}
