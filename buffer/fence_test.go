@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/simdisk"
+	"github.com/walproxy/walproxy/internal/walgen"
 )
 
 func (f *fixture) expectReleaseUpTo(want lsn) {
@@ -52,6 +53,19 @@ func TestReleaseLeavesOutTheStumpOfARecoveredRecord(t *testing.T) {
 	f.disk.Before = nil
 	f.must(f.Fence(1))
 	f.expectReleaseUpTo(confirmed)
+}
+
+// Recovery would not keep it once the fence had lifted, so a fork must not count it as a loss.
+func TestWALKeptOnlyForAReleaseIsNotVouchedFor(t *testing.T) {
+	f := startFixture(t)
+	f.store(880)
+	last := f.primary.Append(walgen.Switch, walgen.HeaderSize, 0)
+	end := f.write(1, 1)
+	f.hint()
+	f.must(f.Fence(1))
+	if f.expectReleaseUpTo(end); f.State().Vouched != last.End {
+		t.Fatalf("vouches for %s, not %s", f.State().Vouched, last.End)
+	}
 }
 
 func TestPruningWaitsForAFence(t *testing.T) {

@@ -26,7 +26,12 @@ func (l *Log) recover() error {
 	if err := l.verifyUnsealed(reader); err != nil {
 		return err
 	}
-	end, err := l.findEnd(reader)
+	// What is kept only because it was released cannot have been acknowledged.
+	vouched, err := l.findEnd(reader, m.LSN)
+	end := vouched
+	if err == nil && m.Released > m.LSN {
+		end, err = l.findEnd(reader, m.Released)
+	}
 	if err != nil {
 		return err
 	}
@@ -40,6 +45,7 @@ func (l *Log) recover() error {
 		return err
 	}
 	l.pos.restart(m, end)
+	l.pos.recovered = vouched
 	l.options.Logger.Info("recovered the log", zap.Uint32("timeline", m.Timeline), zap.Stringer("oldest_lsn", m.Oldest),
 		zap.Stringer("confirmed_lsn", m.LSN), zap.Stringer("received_lsn", end))
 	return l.resumeAt(reader, end)
@@ -64,13 +70,14 @@ func (l *Log) verifyUnsealed(reader *source) error {
 
 // findEnd returns the end of the valid records that follow the mark. They may
 // hold acknowledged commits, so they are kept until something disproves them.
-func (l *Log) findEnd(reader *source) (lsn, error) {
+// The bytes up to trusted are known to have been flushed.
+func (l *Log) findEnd(reader *source, trusted lsn) (lsn, error) {
 	m := l.stored
 	scanner := wal.NewScanner(l.layout, m.Timeline, m.Anchor)
-	end, trusted := m.LSN, max(m.LSN, m.Released)
+	end := m.LSN
 	// A log opens with the rest of a record, which no checksum covers. Nothing
 	// beyond the mark is acknowledged until it has passed that.
-	if m.Anchor > m.LSN || (m.Opening && m.Released <= m.LSN) {
+	if m.Anchor > m.LSN || (m.Opening && trusted == m.LSN) {
 		return end, nil
 	}
 	var stopped error
