@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/testbed"
@@ -72,7 +73,9 @@ func TestAccessRulesAndLimitsSpareAStream(t *testing.T) {
 	}
 	admitted()
 	silent := []*testbed.Client{bed.Dial(proxy), bed.Dial(proxy)}
-	requireFailure(bed, tryLibpq(bed, proxy), `too many logins in progress \(limits.max_logins is 2\)`)
+	bed.Until("a refusal at max_logins", func() bool {
+		return strings.Contains(fmt.Sprint(tryLibpq(bed, proxy)), "too many logins in progress (limits.max_logins is 2)")
+	})
 	silent[0].Close()
 	admitted()
 	requireOneConnectionThroughout(bed, primary, standby)

@@ -1,0 +1,67 @@
+package test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/walproxy/walproxy/internal/testbed"
+)
+
+func startEtcd(bed *testbed.Bed) testbed.Port {
+	bed.Helper()
+	etcd := bed.ReservePort()
+	clientURL, peerURL := "http://"+etcd.Addr(), "http://"+bed.ReservePort().Addr()
+	bed.Spawn("etcd", []string{
+		filepath.Join(bed.Tool("etcd"), "etcd"), "--data-dir", bed.Path("etcd"), "--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
+		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default=" + peerURL,
+	}).WaitForLog("ready to serve client requests")
+	return etcd
+}
+
+// newStandbyLeader is a Patroni member whose remote primary is a proxy, as in docs/deploying.md.
+func newStandbyLeader(bed *testbed.Bed, name string, proxy testbed.Port) *patroniMember {
+	bed.Helper()
+	type section = map[string]any
+	member := newPatroniMember(bed, name, startEtcd(bed), proxy)
+	var file section
+	bed.Must(yaml.Unmarshal(readFile(bed, bed.Dir, name+".yml"), &file))
+	dcs := file["bootstrap"].(section)["dcs"].(section)
+	dcs["standby_cluster"] = section{"host": "127.0.0.1", "port": int(proxy), "primary_slot_name": "standby_cluster"}
+	delete(dcs, "slots")
+	delete(dcs["postgresql"].(section)["parameters"].(section), "synchronous_standby_names")
+	delete(file["postgresql"].(section), "pre_promote")
+	text, err := yaml.Marshal(file)
+	bed.Must(err)
+	bed.WriteFile(name+".yml", string(text))
+	return member
+}
+
+func TestPatroniStandbyClusterKnowsOnlyTheProxy(t *testing.T) {
+	bed := parallelBed(t)
+	primary := bed.Primary("primary", smallSegments, keepWAL, testbed.Set("wal_log_hints", "on"))
+	primary.SQL(fmt.Sprintf("alter role postgres password '%s'", testbed.Password))
+	passthrough := testbed.Settings{"passthrough": true}
+	proxy := bed.Proxy("proxy", primary, testbed.Set("users",
+		append(testbed.Users(passthrough), testbed.Users(passthrough, testbed.Settings{"name": "postgres"})...)))
+	bed.Connect(proxy).Row("CREATE_REPLICATION_SLOT standby_cluster PHYSICAL RESERVE_WAL")
+	leader := newStandbyLeader(bed, "remote", proxy.Port)
+
+	leader.Launch()
+	leader.WaitForLog("the standby leader with the lock")
+	primary.SQL(testbed.Insert)
+	leader.waitFor("select count(*) = 1 from t")
+	proxy.WaitFor("the cluster's slot to be in use", func(s testbed.Status) bool { return s.Slot("standby_cluster").Active })
+
+	// Patroni undoes a stray promotion, which takes SQL and pg_rewind on the remote primary.
+	bed.Run("psql", "-Xc", "select pg_promote(wait => false)", leader.local)
+	leader.WaitForLog("pg_rewind exit code=0")
+	primary.SQL(testbed.Insert)
+	leader.waitFor("select pg_is_in_recovery() and count(*) = 2 from t")
+	if senders := primary.SQL("select application_name from pg_stat_replication"); senders != "proxy" || !strings.Contains(proxy.Log(), "passing a connection through") {
+		t.Errorf("the cluster went around the proxy: the primary streams to %q", senders)
+	}
+}
