@@ -143,6 +143,11 @@ func (s *stream) takeStatus(m protocol.Status) {
 	limit := s.sentEnd()
 	if limit == 0 && s.start <= state.Confirmed { // enough for its slot; a quorum needs more
 		limit = s.start
+		// Standbys start on a segment boundary, and a base backup leaves the log on one.
+		// A new standby would otherwise release no waiting commit until more WAL came.
+		if s.start == s.wal.Layout().SegmentStart(s.start) {
+			s.sent.CompareAndSwap(0, uint64(s.start))
+		}
 	}
 	s.mu.Lock()
 	s.heard, s.asked = s.clock.Now(), false

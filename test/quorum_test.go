@@ -47,6 +47,7 @@ func TestQuorumOfStandbysUnderRemoteApply(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", smallSegments, testbed.Set("synchronous_commit", "remote_apply"))
 	proxy := bed.Proxy("proxy", primary, testbed.Set("synchronous_standby_names", `any 2 (A, "b", c)`))
+	pauseBackgroundWriter(bed, primary) // a new standby must count although there is no WAL to send it
 	a, b, c := bed.Standby("a", proxy), bed.Standby("b", proxy), bed.Standby("c", proxy)
 	waitForCandidates(bed, proxy, "a b c")
 	primary.MakeSynchronous("proxy")
@@ -94,6 +95,9 @@ func TestQuorumOfStandbysUnderRemoteApply(t *testing.T) {
 	requireOn(b, a)
 
 	// It shuts down with a quorum, and without.
+	primary.Kill() // its background writer would hold up a shutdown
+	primary.Start()
+	primary.SQL(testbed.Insert)
 	primary.Restart()
 	b.Stop()
 	proxy.WaitFor("the upstream", isStreaming)
