@@ -145,11 +145,8 @@ func (f *Feed) confirm(end, held lsn) {
 	l.mu.Lock()
 	f.confirmed = end
 	l.pos.confirm(end, uint64(max(held, l.pos.confirmed)-l.pos.confirmed))
-	wantFlush, wantMark := l.pos.wantsFlush(), l.wantsMark()
+	wantMark := l.wantsMark()
 	l.mu.Unlock()
-	if wantFlush {
-		signal(l.wantFlush)
-	}
 	if wantMark {
 		signal(l.wantMark)
 	}

@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -13,15 +14,14 @@ import (
 // markInterval bounds how much confirmed WAL a crash turns back into held WAL.
 const markInterval = 500 * time.Millisecond
 
-// Run flushes WAL, advances the mark and tends the segment files, until ctx
-// ends or the log fails. It calls progress, from several goroutines, whenever
-// more may be acknowledged.
+// Run advances the mark and tends the segment files, until ctx ends or the log
+// fails. It calls progress whenever the mark lets more be acknowledged.
 func (l *Log) Run(ctx context.Context, progress func()) error {
 	group, ctx := errgroup.WithContext(ctx)
-	context.AfterFunc(ctx, func() { signal(l.wantFlush) })
-	for lane := range flushLanes {
-		group.Go(func() error { return l.runLane(ctx, lane, progress) })
-	}
+	group.Go(func() error {
+		l.ring.warm(ctx)
+		return nil
+	})
 	group.Go(func() error {
 		return l.repeat(ctx, l.wantMark, "cannot advance the mark", func() error {
 			defer progress()
@@ -32,20 +32,32 @@ func (l *Log) Run(ctx context.Context, progress func()) error {
 	return group.Wait()
 }
 
-// runLane waits on one channel, which is cheaper than a select, so the lanes
-// pass the end of ctx on to each other.
-func (l *Log) runLane(ctx context.Context, lane int, progress func()) error {
-	defer signal(l.wantFlush)
-	for {
-		<-l.wantFlush
-		if ctx.Err() != nil {
-			return nil
+// Flush makes what was received durable, and calls progress after each flush.
+// Whoever writes to the log calls it, which saves a commit the waking of
+// another thread. If MaxFlushes are under way it returns at once, and one of
+// those callers goes round again. A failure ends Run.
+func (l *Log) Flush(progress func()) {
+	for lane, ok := l.swapLane(noLane); ok; lane, ok = l.swapLane(lane) {
+		if l.flush(lane) == nil {
+			progress()
 		}
-		if err := l.flush(lane); err != nil {
-			return err
-		}
-		progress()
 	}
+}
+
+const noLane = -2
+
+// swapLane gives a lane back and takes one if there is something to flush.
+func (l *Log) swapLane(held int) (lane int, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if held != noLane {
+		l.busyLanes[held] = false
+	}
+	if lane = slices.Index(l.busyLanes[:], false); lane < 0 || l.err != nil || !l.pos.wantsFlush() {
+		return noLane, false
+	}
+	l.busyLanes[lane] = true
+	return lane, true
 }
 
 // repeat runs a step on demand and at intervals. It logs an error that may

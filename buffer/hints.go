@@ -86,6 +86,5 @@ func (l *Log) hold(p positions, data []byte, at lsn) error {
 	if p.fenced() {
 		return errors.New("the log is fenced and takes no early WAL")
 	}
-	defer signal(l.wantFlush)
 	return l.extend(data[same-at:], same)
 }

@@ -12,9 +12,9 @@
 // Below the mark, any byte that fails its checksum is damage. Beyond it, the
 // first invalid record is a torn write and ends the log.
 //
-// A Feed or Hints writes, one call at a time. Any number of Readers read, and
-// none can hold up a writer. Nothing happens in the background unless Run is
-// running, so a test can take each step itself.
+// A Feed or Hints writes, one call at a time, and its caller then calls Flush.
+// Any number of Readers read, and none can hold up a writer. Nothing happens in
+// the background unless Run is running, so a test can take each step itself.
 package buffer
 
 import (
@@ -86,19 +86,20 @@ type Log struct {
 	prepareMu sync.Mutex
 
 	// mu is never held across I/O.
-	mu       sync.Mutex
-	pos      positions
-	history  wal.History
-	catalog  catalog
-	sums     blockSums
-	prepared lsn // every segment below this has its file
-	writable []*segment
-	readers  map[*Reader]struct{}
-	damage   map[string]string
-	err      error
+	mu        sync.Mutex
+	pos       positions
+	history   wal.History
+	catalog   catalog
+	sums      blockSums
+	prepared  lsn // every segment below this has its file
+	writable  []*segment
+	busyLanes [MaxFlushes]bool
+	readers   map[*Reader]struct{}
+	damage    map[string]string
+	err       error
 
-	wantFlush, wantMark, wantTend chan struct{}
-	failed                        chan struct{}
+	wantMark, wantTend chan struct{}
+	failed             chan struct{}
 }
 
 // State is one consistent view of a log. Positions are ends of ranges, on Timeline.

@@ -59,7 +59,7 @@ func Open(options Options) (*Log, error) {
 	l := &Log{
 		options: options, fs: options.FS, ring: ring,
 		readers: map[*Reader]struct{}{}, damage: map[string]string{}, failed: make(chan struct{}),
-		wantFlush: make(chan struct{}, 1), wantMark: make(chan struct{}, 1), wantTend: make(chan struct{}, 1),
+		wantMark: make(chan struct{}, 1), wantTend: make(chan struct{}, 1),
 	}
 	l.checker.log, l.checker.who = l, iostat.Writer
 	l.survey.source.log, l.survey.source.who = l, iostat.Mark

@@ -90,6 +90,7 @@ func makeSoundLog(t testing.TB) soundLog {
 	grow(1500)
 	must(t, feed.Early(confirmed, stream.Range(confirmed, stream.End())))
 
+	log.Flush(func() {})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { _ = log.Run(ctx, func() {}) }) // Close reports a failure

@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -70,6 +71,21 @@ func (r *ring) close() {
 	}
 }
 
+// populate takes a range's page faults in one call, so that commits do not take
+// them one by one. It changes no byte, and before Linux 5.14 it fails harmlessly.
+func (r *ring) populate(offset, size int64) {
+	if r.fd >= 0 {
+		_ = unix.Madvise(r.memory[offset:][:size], unix.MADV_POPULATE_WRITE)
+	}
+}
+
+// warm populates the whole ring, unless ctx ends first.
+func (r *ring) warm(ctx context.Context) {
+	for i := 0; i < len(r.chunks) && ctx.Err() == nil; i++ {
+		r.populate(int64(i)*int64(r.chunkSize), int64(r.chunkSize))
+	}
+}
+
 // locate returns the chunk for a position and the position's offset in memory.
 func (r *ring) locate(at lsn) (*chunk, int64) {
 	offset := at % lsn(len(r.memory))
@@ -104,6 +120,7 @@ func (r *ring) reuse(c *chunk, offset int64, from, to lsn) error {
 			return fmt.Errorf("renewing the memory ring's pages: %w", err)
 		}
 		c.lent.Store(false)
+		r.populate(offset-offset%size, size)
 	}
 	c.from, c.to = from, to
 	return nil

@@ -47,7 +47,14 @@ func (f *fixture) runUnderLoad() {
 		}
 	}()
 	progress := make(chan struct{}, 1)
-	group.Go(func() error { return f.Run(ctx, func() { signal(progress) }) })
+	report := func() { signal(progress) }
+	group.Go(func() error { return f.Run(ctx, report) })
+	flush := func() {
+		group.Go(func() error {
+			f.Flush(report)
+			return nil
+		})
+	}
 	var flushed sync.Map // what each timeline's primary has flushed
 	var checked atomic.Int64
 	for seed := range uint64(3) {
@@ -67,13 +74,15 @@ func (f *fixture) runUnderLoad() {
 		}
 		confirmed := f.primary.End()
 		f.write(lsn(1+random.IntN(30000)), 1)
-		if f.hint(); round%5 == 0 {
+		f.hint()
+		if flush(); round%5 == 0 {
 			f.primary = f.primary.Crash(confirmed)
 			f.write(lsn(1+random.IntN(30000)), 2)
 		}
 		snapshot := *f.primary
 		flushed.Store(f.primary.Timeline, &snapshot)
 		f.send()
+		flush()
 		f.Forget(f.sent - 1<<20)
 		for _, acknowledged := f.feed.Positions(); round%3 == 0 && acknowledged < f.sent && ctx.Err() == nil; _, acknowledged = f.feed.Positions() {
 			select {

@@ -9,9 +9,9 @@ import (
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
-// flushLanes is how many flushes may overlap, so that new WAL need not wait
-// out a flush that began just before it.
-const flushLanes = 3
+// MaxFlushes is how many flushes may overlap, so that new WAL need not wait
+// out a flush that began just before it. Each runs in a lane.
+const MaxFlushes = 3
 
 // zeros is only ever read, so it takes no memory.
 var zeros [64 << 10]byte
@@ -22,7 +22,7 @@ var zeros [64 << 10]byte
 type segment struct {
 	start   lsn
 	writer  disk.File
-	lanes   [flushLanes]disk.File
+	lanes   [MaxFlushes]disk.File
 	flushes int  // in flight; guarded by Log.mu
 	retired bool // the last flush closes it
 }
@@ -70,7 +70,7 @@ func (l *Log) segmentAt(at lsn) (*segment, error) {
 	}
 	var err error
 	s.writer, err = disk.OpenRequired(l.fs, path, mode)
-	for i := 0; i < flushLanes && err == nil; i++ {
+	for i := 0; i < MaxFlushes && err == nil; i++ {
 		s.lanes[i], err = l.fs.Open(path, disk.Write)
 	}
 	if err != nil {
@@ -143,9 +143,9 @@ func (l *Log) prepareNext(limit lsn, create func(path string) error) error {
 }
 
 func (l *Log) writeFile(who iostat.Who, file disk.File, p []byte, offset int64) error {
-	began := l.options.IO.Now()
+	timer := l.options.IO.Start(who, iostat.Write)
 	_, err := file.WriteAt(p, offset)
-	l.options.IO.Since(who, iostat.Write, len(p), began)
+	timer.Stop(len(p))
 	return err
 }
 

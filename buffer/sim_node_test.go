@@ -31,7 +31,6 @@ type process struct {
 	connection *connection
 	tap        *tap
 	standbys   [2]standby
-	flushing   [flushLanes]bool
 	taken      need
 	forking    bool
 	// flushFailed means that the log must have stopped.
@@ -240,14 +239,6 @@ func (n *node) stop() {
 func (n *node) toggleFull() {
 	if n.full = !n.full && n.oneIn(2); n.full {
 		n.counts["full disks"]++
-	}
-}
-
-func (n *node) flushLane() {
-	if lane := n.random.IntN(flushLanes); !n.flushing[lane] {
-		n.flushing[lane] = true
-		n.succeeds(func() error { return n.log.flush(lane) })
-		n.flushing[lane] = false
 	}
 }
 

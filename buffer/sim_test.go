@@ -1,9 +1,9 @@
 package buffer
 
 // The simulation runs real Logs over simulated disks and peers, with no
-// goroutines, so a seed decides everything. Work that Run would do in the
-// background is a step like any other, and steps overlap by running inside each
-// other's I/O calls.
+// goroutines, so a seed decides everything. A flush, or work that Run would do
+// in the background, is a step like any other, and steps overlap by running
+// inside each other's I/O calls.
 
 import (
 	"flag"

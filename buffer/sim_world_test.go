@@ -80,7 +80,7 @@ func init() { // the steps refer back to this table, through the disk's hooks
 		{"disconnect", 1, true, needWriter, (*node).disconnect},
 		{"tap", 12, true, needWriter | needPrepare, (*node).useTap},
 		{"power fails everywhere", 2, true, needTop, (*node).blackout},
-		{"flush", 10, false, 0, (*node).flushLane},
+		{"flush", 10, false, 0, func(n *node) { n.log.Flush(n.check) }},
 		{"mark", 4, false, needMark, func(n *node) { n.succeeds(n.log.advanceMark) }},
 		{"tend", 4, true, needTend | needMark | needPrepare, func(n *node) { n.succeeds(n.log.tend) }},
 		{"forget", 2, true, 0, (*node).forget},

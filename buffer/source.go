@@ -117,9 +117,9 @@ func (s *source) readBlock(p []byte, at lsn) error {
 }
 
 func (s *source) readFile(p []byte, at lsn) error {
-	began := s.log.options.IO.Now()
+	timer := s.log.options.IO.Start(s.who, iostat.FileRead)
 	_, err := s.file.ReadAt(p, s.log.layout.Offset(at))
-	s.log.options.IO.Since(s.who, iostat.FileRead, len(p), began)
+	timer.Stop(len(p))
 	if errors.Is(err, io.EOF) {
 		err = disk.Damaged(s.log.fs, s.name, "it is truncated")
 		s.close()

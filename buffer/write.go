@@ -97,7 +97,6 @@ func (l *Log) retract(at lsn, why string) error {
 	l.mu.Unlock()
 	l.options.Logger.Warn("retracting held WAL that the upstream never confirmed",
 		zap.Stringer("from", at), zap.Uint64("bytes", uint64(dropped)), zap.String("reason", why))
-	signal(l.wantFlush)
 	return l.erase(at)
 }
 

@@ -21,6 +21,10 @@ const statusInterval = time.Second
 // receive streams from an upstream into the log until something goes wrong.
 func (f *follower) receive(ctx context.Context, stream *upstream.Stream, feed *buffer.Feed, c candidate) error {
 	file, log := f.settings.Load(), f.log.Load()
+	if err := stream.Detach(); err != nil {
+		stream.Close()
+		return err
+	}
 	ctx, end := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
@@ -34,23 +38,35 @@ func (f *follower) receive(ctx context.Context, stream *upstream.Stream, feed *b
 	in := newIntake(f.Server, log, feed)
 	// The log takes this connection for its own once it has matched what was confirmed.
 	proof, proven := log.State().Confirmed, false
-	for {
-		if confirmed, _ := feed.Positions(); !proven && confirmed >= proof && (in.started || confirmed >= c.Flushed) {
+	checkProof := func() {
+		if confirmed, _ := feed.Positions(); confirmed >= proof && (in.started || confirmed >= c.Flushed) {
 			proven = true
 			f.nowStreaming(stream, c, proof)
 			if file.Upstream.Tap != "" && c.History.Timeline == in.timeline {
 				helpers.Go(func() { f.useTap(ctx, c.host) })
 			}
 		}
-		if err := stream.Receive(in.visit); err != nil {
-			if upstream.HasCode(err, "58P01") {
-				err = fmt.Errorf("the WAL that this proxy needs from %s on is gone from the upstream; "+
-					"it keeps serving what it has: %w", feed.Start(), err)
-			}
-			end(fmt.Errorf("%s: %w", c.host, err))
-			return context.Cause(ctx)
-		}
 	}
+	checkProof()
+	err := f.serveStream(stream, func(payload []byte) error {
+		err := in.handle(payload)
+		if err == nil && !proven {
+			checkProof()
+		}
+		return err
+	})
+	if upstream.HasCode(err, "58P01") {
+		err = fmt.Errorf("the WAL that this proxy needs from %s on is gone from the upstream; it keeps serving what it has: %w", feed.Start(), err)
+	}
+	end(fmt.Errorf("%s: %w", c.host, err))
+	return context.Cause(ctx)
+}
+
+// serveStream has the thread that stored new WAL flush and acknowledge it too.
+// With one thread more than there can be flushes, one is always reading.
+func (s *Server) serveStream(stream *upstream.Stream, visit func(payload []byte) error) error {
+	log, acknowledge := s.log.Load(), s.acker.update
+	return stream.Serve(buffer.MaxFlushes+1, visit, func() { log.Flush(acknowledge) })
 }
 
 func (f *follower) nowStreaming(stream *upstream.Stream, c candidate, at lsn) {

@@ -87,6 +87,10 @@ func (f *follower) tapOnce(ctx context.Context, primary upstream.Host, policy *t
 	if err != nil {
 		return err
 	}
+	if err := stream.Detach(); err != nil {
+		stream.Close()
+		return err
+	}
 	f.setTap(func(tap *status.Tap) { tap.State, tap.Error = status.Streaming, "" })
 	f.lead.measure(true)
 	defer f.lead.measure(false)
@@ -121,12 +125,8 @@ func (f *follower) tapOnce(ctx context.Context, primary upstream.Host, policy *t
 		}
 		return err
 	}
-	for {
-		if err := stream.Receive(visit); err != nil {
-			end(err)
-			return context.Cause(ctx)
-		}
-	}
+	end(f.serveStream(stream, visit))
+	return context.Cause(ctx)
 }
 
 func (f *follower) dialTap(ctx context.Context, primary upstream.Host, log *buffer.Log) (*upstream.Stream, *buffer.Hints, error) {

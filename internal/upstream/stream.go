@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/walproxy/walproxy/internal/socket"
 	"github.com/walproxy/walproxy/protocol"
 )
 
@@ -95,6 +97,29 @@ func (s *Stream) Receive(visit func(payload []byte) error) error {
 	return fmt.Errorf("the server sent an unexpected %T while streaming", message)
 }
 
+// Detach readies the stream for Serve. It comes before any other use.
+func (s *Stream) Detach() error { return s.bare().(*socket.Conn).Detach() }
+
+// Serve is Receive in a loop, on threads of its own. The thread that has taken
+// all that has come calls after, which may block: the others carry on.
+func (s *Stream) Serve(threads int, visit func(payload []byte) error, after func()) error {
+	return s.bare().(*socket.Conn).Serve(threads, func() error {
+		for {
+			if err := s.Receive(visit); err != nil {
+				return err
+			}
+		}
+	}, after)
+}
+
+// bare is the connection below any TLS.
+func (s *Stream) bare() net.Conn {
+	if layered, ok := s.conn.(*tls.Conn); ok {
+		return layered.NetConn()
+	}
+	return s.conn
+}
+
 // WireBytes counts the bytes of stream messages received, as they were sent.
 // It also serves as a sign of life.
 func (s *Stream) WireBytes() uint64 { return s.wireBytes.Load() }
@@ -106,9 +131,4 @@ func (s *Stream) Send(frames []byte) error {
 }
 
 // Close drops the connection at once. TLS would first wait to say goodbye.
-func (s *Stream) Close() {
-	if layered, ok := s.conn.(interface{ NetConn() net.Conn }); ok {
-		layered.NetConn().Close()
-	}
-	s.conn.Close()
-}
+func (s *Stream) Close() { s.bare().Close() }
