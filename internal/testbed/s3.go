@@ -63,6 +63,7 @@ func ArchiveTo(store Endpoint, prefix string) Option {
 	return SetAll(Settings{
 		"archive.s3.endpoint": "http://" + store.Addr(), "archive.s3.bucket": Bucket, "archive.s3.prefix": prefix,
 		"archive.s3.access_key": User, "archive.s3.secret_key": Password,
+		"archive.s3.timeout": Patience.String(), // a new SeaweedFS takes 13 s over its first conditional write
 	})
 }
 
