@@ -112,6 +112,7 @@ func (f *follower) proveReleased(ctx context.Context, log *buffer.Log) error {
 	if err != nil {
 		return fmt.Errorf("cannot stream from %s at %s: %w", host, feed.Start(), err)
 	}
+	defer log.Flush(f.acker.update) // the stream may bring more than was released
 	defer stream.Close()
 	defer context.AfterFunc(ctx, stream.Close)()
 	for in := newIntake(f.Server, log, feed); ; {

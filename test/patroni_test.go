@@ -103,12 +103,7 @@ func (m *patroniMember) waitFor(query string) {
 
 func TestPatroniFailoverLosesNoCommit(t *testing.T) {
 	bed := parallelBed(t)
-	etcd, peer, listen := bed.ReservePort(), bed.ReservePort(), bed.ReservePort()
-	clientURL, peerURL := "http://"+etcd.Addr(), "http://"+peer.Addr()
-	bed.Spawn("etcd", []string{
-		filepath.Join(bed.Tool("etcd"), "etcd"), "--data-dir", bed.Path("etcd"), "--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
-		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default=" + peerURL,
-	}).WaitForLog("ready to serve client requests")
+	etcd, listen := startEtcd(bed), bed.ReservePort()
 	bed.WriteFile("proxies.pgpass", "*:*:walproxy:"+testbed.User+":"+testbed.Password+"\n")
 	leader, a, b := newPatroniMember(bed, "db1", etcd, listen), newPatroniMember(bed, "db2", etcd, listen), newPatroniMember(bed, "db3", etcd, listen)
 	proxy := bed.Proxy("walproxy", leader, handoverAdmin, followsAnyOf(leader, a, b), testbed.Set("listen", listen.Addr()), testbed.Stopped())
@@ -138,7 +133,7 @@ func TestPatroniFailoverLosesNoCommit(t *testing.T) {
 		}
 	}
 	// What the key's expiry would do, without the wait.
-	bed.Run(filepath.Join(bed.Tool("etcd"), "etcdctl"), "--endpoints", clientURL, "del", "/service/main/leader")
+	bed.Run(filepath.Join(bed.Tool("etcd"), "etcdctl"), "--endpoints", "http://"+etcd.Addr(), "del", "/service/main/leader")
 
 	bed.Until("a new leader", func() bool {
 		a, b = b, a
