@@ -264,7 +264,11 @@ func (n *node) handover() {
 		n.fenced = true
 	}
 	var end lsn
-	if n.oneIn(4) || !n.succeeds(func() (err error) { end, err = n.log.Release(); return err }) {
+	done := !n.oneIn(4) && n.succeeds(func() (err error) { end, err = n.log.Release(); return err })
+	if n.connection != nil && n.connection.feed != n.log.feed { // trimming the tail ends a feed
+		n.disconnect()
+	}
+	if !done {
 		return
 	}
 	released := n.checkRelease(end)
