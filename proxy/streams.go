@@ -10,7 +10,6 @@ import (
 
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/quorum"
-	"github.com/walproxy/walproxy/internal/status"
 )
 
 // paceBurst is how many rounds go out undelayed after a quiet spell, so that a
@@ -170,15 +169,6 @@ func (s *stream) currentHold() hold {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.hold
-}
-
-// addHolds covers the clients that have no slot to keep their hold.
-func (set *streamSet) addHolds(combined *status.Feedback) {
-	for _, s := range set.all() {
-		if s.slot == nil {
-			addHold(combined, s.currentHold(), func() string { return "client " + s.name })
-		}
-	}
 }
 
 // checkStreams applies clients.timeout and upstream.max_outage.
