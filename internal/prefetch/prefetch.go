@@ -147,6 +147,8 @@ func (s *Server) session(ctx context.Context) error {
 		s.publish(replay, w)
 		if pause = min(longestRest, pause+pause/4); w.counters.Fetched > fetched {
 			pause = shortestRest
+		} else if w.allCached() {
+			pause = longestRest
 		}
 		if !more && !rest(ctx, pause) {
 			return ctx.Err()

@@ -27,6 +27,8 @@ type window struct {
 	// fetches are the batches that replay has not passed, oldest first.
 	fetches     []fetch
 	blocksAhead int64
+	// cachedRun counts the blocks found cached since one was not.
+	cachedRun uint64
 
 	batch, refs []wal.BlockRef
 	warned      time.Time
@@ -63,14 +65,20 @@ func (w *window) advance(ctx context.Context, replay wal.LSN, settings *config.P
 	})
 	w.warn(err)
 
-	before := w.counters.ReadBytes
+	before := w.counters
 	w.fetcher.concurrency, w.fetcher.spare = settings.Concurrency, (room-used())/w.blockSize
 	w.warn(w.fetcher.fetch(ctx, w.batch))
-	if blocks := int64(w.counters.ReadBytes-before) / w.blockSize; blocks > 0 {
+	if blocks := int64(w.counters.ReadBytes-before.ReadBytes) / w.blockSize; blocks > 0 {
 		w.fetches, w.blocksAhead = append(w.fetches, fetch{w.log.end(), blocks}), w.blocksAhead+blocks
+		w.cachedRun = 0
+	} else {
+		w.cachedRun += w.counters.Skipped.Cached - before.Skipped.Cached
 	}
-	return more
+	return more && !w.allCached()
 }
+
+// allCached reports that misses are so rare that a sample now and then will do.
+func (w *window) allCached() bool { return w.cachedRun >= 2048 }
 
 // settle waits for the reads in flight, and closes their files.
 func (w *window) settle() { w.fetcher.waitUntilInFlight(0) }

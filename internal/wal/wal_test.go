@@ -160,7 +160,7 @@ func FuzzScanner(f *testing.F) {
 				err := scanner.Feed(p, func(r *Record) bool {
 					old, _ := r.AppendBlocks(nil, 14)
 					blocks, err := r.AppendBlocks(nil, 18)
-					records = append(records, fmt.Sprint(r.Start, r.End, r.Head, old, blocks, err))
+					records = append(records, fmt.Sprint(r.Start, r.End, string(r.Head), old, blocks, err))
 					return true
 				})
 				if err != nil {
