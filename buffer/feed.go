@@ -11,7 +11,7 @@ import (
 
 // Feed is one upstream connection's hand on the log. The connection must start
 // at Start: it sends the last segment again, and so proves that it continues
-// this log before anything is acknowledged to it.
+// this log. The caller acknowledges nothing to it until it has.
 type Feed struct {
 	log   *Log
 	start lsn
@@ -21,6 +21,8 @@ type Feed struct {
 	confirmed lsn
 	// filler ends a stretch after a segment switch, where servers may differ.
 	filler lsn
+	// link has scanned up to start, until the first bytes have been checked against it.
+	link *wal.Scanner
 }
 
 // Follow starts a feed on the current timeline and ends any earlier one. It
@@ -36,8 +38,30 @@ func (l *Log) Follow() (*Feed, error) {
 		return nil, err
 	}
 	start := l.layout.SegmentStart(p.confirmed)
-	l.setFeed(&Feed{log: l, start: start, next: start, confirmed: start})
-	return l.feed, nil
+	f := &Feed{log: l, start: start, next: start, confirmed: start}
+	if start == p.confirmed && p.anchor < start {
+		f.link = wal.NewScanner(l.layout, l.History().Timeline, p.anchor)
+		if l.checker.each(p.anchor, start, func(p []byte, _ lsn) error { return f.link.Feed(p, nil) }) != nil {
+			f.link = nil // WAL that does not parse proves nothing either way
+		}
+	}
+	l.setFeed(f)
+	return f, nil
+}
+
+// checkLink stands in for the comparison when the log is confirmed exactly to a
+// segment's end. The upstream may have recycled all of that, but its first
+// record must follow on from the last one here.
+func (f *Feed) checkLink(data []byte) error {
+	if f.link == nil || len(data) == 0 {
+		return nil
+	}
+	if err := f.link.Feed(data, func(*wal.Record) bool { return false }); err != nil {
+		return fmt.Errorf("the upstream's WAL differs from this proxy's before %s, since it does not follow on from there (%w): "+
+			"it has another history under the same timeline", f.start, err)
+	}
+	f.link = nil
+	return nil
 }
 
 // setFeed needs writeMu.
@@ -83,6 +107,9 @@ func (f *Feed) Flushed(at pglogrepl.LSN, data []byte) error {
 	}
 	if at != f.next || at != f.confirmed {
 		return fmt.Errorf("the upstream sent WAL at %s where %s was due", at, f.confirmed)
+	}
+	if err := f.checkLink(data); err != nil {
+		return err
 	}
 	end := at + lsn(len(data))
 	overlap := min(end, p.received)
@@ -163,6 +190,9 @@ func (f *Feed) Early(at pglogrepl.LSN, data []byte) error {
 	}
 	if at != f.next {
 		return fmt.Errorf("the upstream sent early WAL at %s where %s was due", at, f.next)
+	}
+	if err := f.checkLink(data); err != nil {
+		return err
 	}
 	if err := l.hold(p, data, at); err != nil {
 		return err

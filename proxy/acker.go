@@ -42,6 +42,8 @@ type acker struct {
 	mu     sync.Mutex
 	stream *upstream.Stream
 	feed   *buffer.Feed
+	// proven is set once the stream has shown that it continues the log.
+	proven bool
 	// connections counts the streams so far.
 	connections uint64
 	// reached is the most that this stream has been told under a quorum.
@@ -58,8 +60,17 @@ func (a *acker) attach(stream *upstream.Stream, feed *buffer.Feed) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.stream, a.feed, a.sent, a.reached, a.met = stream, feed, progress{}, progress{}, true
+	a.proven = false
 	a.connections++
 	a.server.timings.restart(a.server.log.Load().State().Confirmed, a.server.io.Now())
+}
+
+// prove starts acknowledgement. Any earlier, even the position that the stream
+// began at could release commits of another history, which the log lacks.
+func (a *acker) prove() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.proven = true
 	a.send(true, false)
 }
 
@@ -89,7 +100,10 @@ func (a *acker) send(always, wantReply bool) {
 	}
 	confirmed, safe := a.feed.Positions()
 	a.server.timings.confirm(confirmed, a.server.io.Now)
-	if safe == 0 { // fenced or failed
+	if !a.proven || safe == 0 { // the latter when fenced or failed
+		if always { // a sign of life, with no positions
+			a.write(protocol.Status{Time: a.server.clock.Now(), WantReply: wantReply}.Append(a.frame[:0]))
+		}
 		return
 	}
 	rule := a.server.settings.Load().rule

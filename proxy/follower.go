@@ -140,12 +140,11 @@ func (f *follower) halted() *haltedError {
 	return f.halt
 }
 
-// setHalt returns the halt that it replaces. Either may be nil.
-func (f *follower) setHalt(halt *haltedError) (old *haltedError) {
+// setHalt needs the turn, under which halt may also be read. Nil clears it.
+func (f *follower) setHalt(halt *haltedError) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	old, f.halt = f.halt, halt
-	return old
+	f.halt = halt
 }
 
 // report records why an attempt ended, and logs it unless that is no news.

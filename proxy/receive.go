@@ -41,6 +41,7 @@ func (f *follower) receive(ctx context.Context, stream *upstream.Stream, feed *b
 	checkProof := func() {
 		if confirmed, _ := feed.Positions(); confirmed >= proof && (in.started || confirmed >= c.Flushed) {
 			proven = true
+			f.acker.prove()
 			f.nowStreaming(stream, c, proof)
 			if file.Upstream.Tap != "" && c.History.Timeline == in.timeline {
 				helpers.Go(func() { f.useTap(ctx, c.host) })
@@ -126,7 +127,7 @@ func newIntake(s *Server, log *buffer.Log, feed *buffer.Feed) *intake {
 }
 
 func (in *intake) handle(payload []byte) error {
-	in.started = true
+	in.started = in.started || payload[0] != protocol.KindKeepalive
 	switch payload[0] {
 	case protocol.KindWAL:
 		var m protocol.WAL

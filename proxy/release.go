@@ -1,6 +1,9 @@
 package proxy
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 // releaseGrant says which standby gets the held tail in a handover. Only one
 // stream has it at a time, even if several share the name.
@@ -16,7 +19,12 @@ func (g *releaseGrant) grant(name string, streams *streamSet) {
 	g.mu.Lock()
 	g.name = name
 	g.mu.Unlock()
-	for _, s := range streams.all() {
+	g.offerAll(streams)
+}
+
+// offerAll tries the newest first: an older stream of the same standby is a dead one.
+func (g *releaseGrant) offerAll(streams *streamSet) {
+	for _, s := range slices.Backward(streams.all()) {
 		g.offer(s)
 	}
 }
@@ -46,10 +54,15 @@ func (g *releaseGrant) offer(s *stream) {
 	}
 }
 
-func (g *releaseGrant) withdraw(s *stream) {
+// withdraw passes the grant on from a stream that has ended.
+func (g *releaseGrant) withdraw(s *stream, streams *streamSet) {
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.holder == s {
+	held := g.holder == s
+	if held {
 		g.holder = nil
+	}
+	g.mu.Unlock()
+	if held {
+		g.offerAll(streams)
 	}
 }

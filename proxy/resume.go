@@ -48,7 +48,8 @@ func resumeCommand(ctx context.Context, s *Server, log *buffer.Log, arguments []
 }
 
 func (f *follower) resumeByForce(log *buffer.Log) (outcome string, err error) {
-	if halt := f.setHalt(nil); halt != nil {
+	if halt := f.halt; halt != nil {
+		f.setHalt(nil)
 		f.accepted = halt.loss
 		return fmt.Sprintf("accepted the loss of %d commits; their WAL is set aside in %s", halt.loss.Commits, f.dir.Path(halt.loss.Directory())), nil
 	}

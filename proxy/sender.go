@@ -298,9 +298,10 @@ func (w *sender) readError(err error, at lsn) error {
 // lend sends a step from the ring by reference. A client so slow that the ring
 // moves on mid-message gets the rest from the files.
 func (w *sender) lend(step buffer.Step) error {
-	w.count(step)
 	var room [64]byte
-	if err := w.socket.WriteMore(w.appendHeader(w.appendKeepalive(room[:0]), step)); err != nil {
+	header := w.appendHeader(w.appendKeepalive(room[:0]), step)
+	w.count(step)
+	if err := w.socket.WriteMore(header); err != nil {
 		return sendFailed(err)
 	}
 	at := step.From

@@ -13,7 +13,12 @@ import (
 	"github.com/walproxy/walproxy/protocol"
 )
 
-const slotsFile = "slots"
+const (
+	slotsFile = "slots"
+	// reserveFile keeps room to store the slots. Only they can free a full disk, by letting go of WAL.
+	reserveFile = "reserve"
+	reserveSize = 512 << 10
+)
 
 // slot is a physical replication slot. Its exported fields are the stored form.
 type slot struct {
@@ -36,7 +41,8 @@ type slotTable struct {
 	clock clock.Clock
 
 	// saveMu is held to write the file, and is taken before mu.
-	saveMu sync.Mutex
+	saveMu   sync.Mutex
+	reserved bool
 
 	mu     sync.Mutex
 	slots  map[string]*slot
@@ -80,13 +86,26 @@ func (t *slotTable) save() error {
 	if unchanged || err != nil {
 		return err
 	}
-	err = disk.WriteRecord(t.fs, slotsFile, durable)
+	err = t.write(durable)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err == nil {
 		t.stored = durable
 	} else if disk.IsFailedSync(err) && !disk.IsFull(err) {
 		t.failed = err
+	}
+	return err
+}
+
+// write needs saveMu.
+func (t *slotTable) write(durable []slot) error {
+	err := disk.WriteRecord(t.fs, slotsFile, durable)
+	if disk.IsFull(err) && t.fs.Remove(reserveFile) == nil {
+		t.reserved = false
+		return disk.WriteRecord(t.fs, slotsFile, durable)
+	}
+	if err == nil && !t.reserved { // tried again with each write until there is room
+		t.reserved = disk.WriteFile(t.fs, reserveFile, make([]byte, reserveSize)) == nil
 	}
 	return err
 }

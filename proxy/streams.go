@@ -67,7 +67,7 @@ func (set *streamSet) remove(s *stream) {
 	set.regroup(func(all []*stream) []*stream {
 		return slices.DeleteFunc(all, func(other *stream) bool { return other == s })
 	})
-	set.server.release.withdraw(s)
+	set.server.release.withdraw(s, set)
 	if s.synchronous.Load() {
 		set.server.acker.update()
 	}
@@ -171,6 +171,22 @@ func (s *stream) currentHold() hold {
 	return s.hold
 }
 
+// hasEverything goes by the client's word, and asks for it if need be: closing
+// the socket could discard WAL that was sent and has not arrived.
+func (s *stream) hasEverything() bool {
+	confirmed := s.wal.State().Confirmed
+	s.mu.Lock()
+	written := s.reported.write
+	s.mu.Unlock()
+	if max(s.start, written) >= confirmed {
+		return true
+	}
+	if s.sentEnd() >= confirmed {
+		s.ask()
+	}
+	return false
+}
+
 // checkStreams applies clients.timeout and upstream.max_outage.
 func (s *Server) checkStreams() error {
 	file, now, outage := s.settings.Load(), s.clock.Now(), s.follower.outage()
@@ -179,7 +195,7 @@ func (s *Server) checkStreams() error {
 		if file.Clients.Timeout > 0 {
 			stream.checkSilence(now, file.Clients.Timeout)
 		}
-		if giveUp && max(stream.start, stream.sentEnd()) >= stream.wal.State().Confirmed {
+		if giveUp && stream.hasEverything() {
 			stream.disconnect(pgserver.Errorf("57P01", "walproxy has been without its upstream for longer than upstream.max_outage"))
 		}
 	}

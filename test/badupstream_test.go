@@ -72,18 +72,34 @@ func TestAnotherClusterIsRefused(t *testing.T) {
 	requireSameSegments(bed, primary, proxy.WALDir())
 }
 
+// The twin stands for a primary restored from an older copy. A commit that waits
+// on it lies below the proxy's segment, so any position at all would release it.
 func TestDivergedUpstreamIsRefused(t *testing.T) {
-	bed := parallelBed(t)
-	primary, twin := bed.Primary("primary", smallSegments), bed.Primary("twin", keepWAL, smallSegments)
-	proxy := bed.Proxy("proxy", primary)
-	primary.SQL("insert into t values ('primary')")
-	twin.WriteWAL(2)
-	before := stopBoth(bed, primary, proxy)
+	for name, lastStep := range map[string]string{"within a segment": testbed.Insert, "at a segment's end": "select pg_switch_wal()"} {
+		t.Run(name, func(t *testing.T) {
+			bed := parallelBed(t)
+			primary, twin := bed.Primary("primary", smallSegments), bed.Primary("twin", keepWAL, smallSegments)
+			proxy := bed.Proxy("proxy", primary)
+			primary.SwitchWAL()
+			primary.SwitchWAL()
+			primary.SQL(lastStep)
+			end := primary.Flushed()
+			proxy.WaitFor("all of the WAL", func(s testbed.Status) bool { return s.Confirmed.LSN >= end })
+			proxy.Stop()
 
-	proxy.Settings["upstream.conninfo"] = testbed.Conninfo(twin)
-	proxy.Start()
-	waitForUpstreamError(bed, proxy, "differ|diverge")
-	requireUntouched(bed, proxy, before)
+			twin.Set("synchronous_standby_names", "proxy")
+			commit := startBlockedCommit(bed, twin)
+			twin.WriteWAL(4)
+			proxy.Settings["upstream.conninfo"] = testbed.Conninfo(twin)
+			proxy.Start()
+			before := proxy.Status()
+			after := waitForUpstreamError(bed, proxy, "differs")
+			requireUntouched(bed, proxy, before)
+			if commit.Done() || after.Acknowledged.LSN != 0 {
+				t.Errorf("another history was acknowledged up to %s", after.Acknowledged)
+			}
+		})
+	}
 }
 
 func TestWALGoneUpstreamIsNotSkipped(t *testing.T) {

@@ -124,7 +124,7 @@ func (c commitCase) run(bed *testbed.Bed, drawing *chart) string {
 // turn warms up, and then has around run the measurement.
 func (c commitCase) turn(bed *testbed.Bed, primary *testbed.Postgres, s *side, around func(measure func())) {
 	if c.besideScript != "" {
-		load := bed.Spawn("beside", []string{
+		load := bed.Spawn(unique("beside"), []string{
 			"pgbench", "--no-vacuum", "--time=3600", fmt.Sprint("--rate=", c.besideRate), "--random-seed=1",
 			"--file", bed.WriteFile("beside.sql", c.besideScript), primary.SuperuserConninfo(),
 		})

@@ -72,11 +72,19 @@ func heading(title string, columns ...string) {
 
 func row(format string, args ...any) { fmt.Printf("| "+format+" |\n", args...) }
 
+var names int
+
+// unique names a process, since a Bed keeps each one's log.
+func unique(prefix string) string {
+	names++
+	return fmt.Sprint(prefix, names)
+}
+
 // receivers starts pg_receivewal clients that write without flushing, and returns a function that ends them.
 func receivers(bed *testbed.Bed, from testbed.Endpoint, count int) (stop func()) {
 	var all []*testbed.Receiver
-	for n := range count {
-		all = append(all, bed.ReceiveWAL(fmt.Sprint("client", n), from, testbed.Args("--no-sync")))
+	for range count {
+		all = append(all, bed.ReceiveWAL(unique("client"), from, testbed.Args("--no-sync")))
 	}
 	return func() {
 		for _, receiver := range all {
