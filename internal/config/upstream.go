@@ -7,6 +7,8 @@ import (
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 // Upstream says where the proxy gets its WAL.
@@ -65,6 +67,9 @@ var conninfoProblems = []struct{ symptom, problem string }{
 func checkConninfo(at place, conninfo Secret) error {
 	_, err := pgconn.ParseConfig(string(conninfo))
 	if err == nil {
+		return nil
+	}
+	if _, err := upstream.Conninfo(conninfo).Hosts(); err == nil { // libpq takes more than pgconn does
 		return nil
 	}
 	complaint := err.Error()

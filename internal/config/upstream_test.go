@@ -1,0 +1,13 @@
+package config
+
+import "testing"
+
+func TestPortsMayMatchAListOfAddresses(t *testing.T) {
+	const file = `
+data_dir: /data
+upstream: {conninfo: "hostaddr=127.0.0.1,127.0.0.2 port=1,2"}
+users: [{name: a, password: b}]`
+	if _, err := ParseRun("walproxy.yaml", []byte(file)); err != nil {
+		t.Error(err)
+	}
+}
