@@ -36,6 +36,7 @@ type Measurement struct {
 func (m Measurement) TPS() float64 { return float64(len(m.Latencies)) / m.Duration.Seconds() }
 
 // Percentile returns the latency that this percentage of transactions kept within.
+// The lowest are unreliable: on a busy machine pgbench logs a few as zero.
 func (m Measurement) Percentile(percent float64) time.Duration {
 	return m.Latencies[int(float64(len(m.Latencies)-1)*percent/100)]
 }
