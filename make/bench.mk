@@ -6,3 +6,4 @@ bench: ## Run every benchmark, one after another
 bench-relay: ## Measure commits and fan-out beside PostgreSQL; BENCHFLAGS picks sections
 	@scripts/tool postgresql >/dev/null
 	@CGO_ENABLED=0 go run ./bench/relay $(BENCHFLAGS)
+	@$(if $(BENCHFLAGS),true,bin=$$(scripts/tool postgresql-16) && PGBIN=$$bin CGO_ENABLED=0 go run ./bench/relay directio)

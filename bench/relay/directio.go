@@ -9,14 +9,14 @@ import (
 )
 
 // directIO puts a primary with debug_io_direct = wal on a real disk, where
-// every walsender must read back what was just written.
+// a walsender must read back what was just written. From 17 on it tries the WAL buffers first.
 func directIO(*chart) bool {
-	heading("A primary with debug_io_direct = wal, 4 clients committing",
-		"clients", "served by", "TPS", "spread", "WAL read from disk, MB/s", "reads a second")
 	return testbed.Run(func(bed *testbed.Bed) {
 		if bed.Version() < 16 {
 			bed.Fatalf("debug_io_direct needs PostgreSQL 16 or later")
 		}
+		heading(fmt.Sprintf("PostgreSQL %d with debug_io_direct = wal, 4 clients committing", bed.Version()),
+			"clients", "served by", "TPS", "spread", "WAL read from disk, MB/s")
 		dir := bed.RealDiskDir("primary")
 		bed.CopyDir(bed.Primary("seed", testbed.Stopped()).DataDir, dir)
 		primary := bed.Primary("primary", testbed.Data(dir), testbed.SetAll(testbed.Settings{
@@ -46,27 +46,26 @@ func directIO(*chart) bool {
 	})
 }
 
-type readTurns struct{ tps, megabytes, calls samples }
+type readTurns struct{ tps, megabytes samples }
 
 func (r *readTurns) measure(bed *testbed.Bed, primary *testbed.Postgres) {
 	walsenders := primary.Walsenders()
-	bytes, calls := ioCounter(bed, walsenders, "read_bytes"), ioCounter(bed, walsenders, "syscr")
+	before := diskReadBytes(bed, walsenders)
 	m := primary.Measure(testbed.Insert, 4, *seconds)
 	r.tps = append(r.tps, m.TPS())
-	r.megabytes = append(r.megabytes, (ioCounter(bed, walsenders, "read_bytes")-bytes)/(1<<20)/m.Duration.Seconds())
-	r.calls = append(r.calls, (ioCounter(bed, walsenders, "syscr")-calls)/m.Duration.Seconds())
+	r.megabytes = append(r.megabytes, (diskReadBytes(bed, walsenders)-before)/(1<<20)/m.Duration.Seconds())
 }
 
 func (r *readTurns) print(clients, label string) {
-	row("%s | %s | %.0f | %s | %.0f | %.0f", clients, label, r.tps.median(), r.tps.spread(), r.megabytes.median(), r.calls.median())
+	row("%s | %s | %.0f | %s | %.1f", clients, label, r.tps.median(), r.tps.spread(), r.megabytes.median())
 }
 
-// ioCounter sums one line of /proc/PID/io.
-func ioCounter(bed *testbed.Bed, pids []int, name string) (sum float64) {
+// diskReadBytes counts what the page cache could not answer.
+func diskReadBytes(bed *testbed.Bed, pids []int) (sum float64) {
 	for _, pid := range pids {
 		content, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
 		bed.Must(err)
-		_, rest, _ := strings.Cut(string(content), name+": ")
+		_, rest, _ := strings.Cut(string(content), "read_bytes: ")
 		var value float64
 		_, err = fmt.Sscan(rest, &value)
 		bed.Must(err)
