@@ -17,7 +17,7 @@ import (
 
 var (
 	rounds  = flag.Int("rounds", 3, "turns that each side takes")
-	seconds = flag.Int("seconds", 3, "length of one measured turn")
+	seconds = flag.Int("seconds", 2, "length of one measured turn")
 	svg     = flag.String("chart", "", "draw the commit and fan-out figures into this SVG `file`")
 )
 
