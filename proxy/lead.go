@@ -13,6 +13,9 @@ const (
 	worthwhileGain = 100 * time.Microsecond
 	// fewestSamples keeps one slow moment from deciding.
 	fewestSamples = 50
+	// bulkConfirmation is a size that tells nothing about commits. The filler of
+	// one segment switch comes in over a hundred such pieces, and would outvote them.
+	bulkConfirmation = 64 << 10
 )
 
 // leadMeter measures how long before their confirmation the tap's bytes arrive.
@@ -73,13 +76,16 @@ func (m *leadMeter) confirmed(end lsn) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	isCommit := end-m.end < bulkConfirmation
 	m.end = end
-	m.samples.count++
 	passed := 0
 	for passed < len(m.arrivals) && m.arrivals[passed].end < end {
 		passed++
 	}
-	if passed < len(m.arrivals) {
+	if isCommit {
+		m.samples.count++
+	}
+	if isCommit && passed < len(m.arrivals) {
 		lead := time.Since(m.arrivals[passed].at)
 		m.leads.Observe(lead)
 		m.samples.lead += lead

@@ -40,6 +40,9 @@ func TestALeadSavesAtMostOneFlush(t *testing.T) {
 		meter.confirmed(end)
 		meter.arrived(end) // too late to count, now or for the next
 	}
+	for range 2 * fewestSamples {
+		meter.confirmed(meter.end + 2*bulkConfirmation) // counts for nothing
+	}
 	samples, enough := meter.take()
 	if !enough {
 		t.Fatal("too few samples")
