@@ -110,7 +110,7 @@ func (l *Log) storeCatalog(c catalog) error {
 
 // failIfSync stops the log if err is a failed flush. Other errors may pass, so they are only returned.
 func (l *Log) failIfSync(err error) error {
-	if disk.IsFailedSync(err) && !disk.IsFull(err) {
+	if disk.IsFailedSync(err) {
 		return l.fail(err)
 	}
 	return err

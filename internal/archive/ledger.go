@@ -74,7 +74,7 @@ func (l *ledger) update(log *buffer.Log, finished ...job) (progress, view, error
 		return p, v, nil
 	}
 	err := disk.WriteRecord(l.dir, progressFile, p)
-	if disk.IsFailedSync(err) && !disk.IsFull(err) {
+	if disk.IsFailedSync(err) {
 		return old, v, err
 	}
 	if err != nil && !l.unsaved {

@@ -55,8 +55,8 @@ func IsFull(err error) bool {
 }
 
 // IsFailedSync reports an error from a flush, after which nothing is known
-// about the bytes that it covered.
+// about the bytes that it covered. It leaves a full disk to IsFull.
 func IsFailedSync(err error) bool {
 	var pathErr *fs.PathError
-	return errors.As(err, &pathErr) && (pathErr.Op == "fdatasync" || pathErr.Op == "sync")
+	return !IsFull(err) && errors.As(err, &pathErr) && (pathErr.Op == "fdatasync" || pathErr.Op == "sync")
 }
