@@ -113,7 +113,7 @@ type tapPolicy struct {
 }
 
 const (
-	// poorRoundsToRest lets a burst of bulk WAL pass without a rest.
+	// poorRoundsToRest lets a short poor spell pass without a rest.
 	poorRoundsToRest = 4
 	shortestRest     = 5 * time.Second
 	longestRest      = time.Minute

@@ -117,13 +117,10 @@ type intake struct {
 	systemID uint64
 	timeline uint32
 	started  bool
-	visit    func(payload []byte) error
 }
 
 func newIntake(s *Server, log *buffer.Log, feed *buffer.Feed) *intake {
-	in := &intake{server: s, feed: feed, systemID: log.Layout().SystemID, timeline: log.History().Timeline}
-	in.visit = in.handle // bound once, not per message
-	return in
+	return &intake{server: s, feed: feed, systemID: log.Layout().SystemID, timeline: log.History().Timeline}
 }
 
 func (in *intake) handle(payload []byte) error {

@@ -120,7 +120,7 @@ func (f *follower) proveReleased(ctx context.Context, log *buffer.Log) error {
 		if proven, _ := feed.Positions(); proven >= min(state.Released, c.Flushed) {
 			return nil
 		}
-		if err := stream.Receive(in.visit); err != nil {
+		if err := stream.Receive(in.handle); err != nil {
 			return fmt.Errorf("%s: %w", host, cmp.Or(ctx.Err(), err))
 		}
 	}

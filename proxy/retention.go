@@ -61,7 +61,7 @@ func (r *retainer) step() error {
 
 func (r *retainer) saveSlots() error {
 	err := r.slots.save()
-	if disk.IsFailedSync(err) && !disk.IsFull(err) {
+	if disk.IsFailedSync(err) {
 		return err
 	}
 	if err != nil && !r.failing {

@@ -77,18 +77,20 @@ func (w *sender) pushSmall(out []byte) (done bool) {
 	}
 	for len(out) < smallStep {
 		step, err := w.nextStep(w.stepSize())
-		if done = err == nil && step.Kind == buffer.Wait; done {
+		if err != nil {
+			w.failure = err
 			break
 		}
-		if err == nil && (step.Kind == buffer.Ended || (hasBytes(step) && (step.To-step.From > smallStep || !w.s.reader.InMemory(step.From)))) {
+		if done = step.Kind == buffer.Wait; done {
+			break
+		}
+		if step.Kind == buffer.Ended || (hasBytes(step) && (step.To-step.From > smallStep || !w.s.reader.InMemory(step.From))) {
 			w.pending = step
 			break
 		}
-		if err == nil {
-			w.source.pushing = true
-			out, err = w.appendStep(out, step)
-			w.source.pushing = false
-		}
+		w.source.pushing = true
+		out, err = w.appendStep(out, step)
+		w.source.pushing = false
 		if errors.Is(err, errWouldWait) {
 			w.pending = step
 			break

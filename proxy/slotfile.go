@@ -51,7 +51,7 @@ func (t *slotTable) save() error {
 	defer t.mu.Unlock()
 	if err == nil {
 		t.stored = durable
-	} else if disk.IsFailedSync(err) && !disk.IsFull(err) {
+	} else if disk.IsFailedSync(err) {
 		t.failed = err
 	}
 	return err
