@@ -29,7 +29,7 @@ lint: ## Lint all code, tests included
 
 demo: ## Run a primary, the tap, the proxy and three standbys; KEEP=1 leaves them running
 	@scripts/tool postgresql >/dev/null
-	@go run ./internal/demo $(if $(filter-out 0,$(KEEP)),-keep)
+	@go run ./internal/testing/demo $(if $(filter-out 0,$(KEEP)),-keep)
 
 clean:
 	rm -rf bin dist

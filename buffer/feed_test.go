@@ -4,8 +4,8 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/simdisk"
-	"github.com/walproxy/walproxy/internal/walgen"
+	"github.com/walproxy/walproxy/internal/testing/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 )
 
 func TestAnEndedFeedAcknowledgesNothing(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/simdisk"
-	"github.com/walproxy/walproxy/internal/walgen"
+	"github.com/walproxy/walproxy/internal/testing/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 )
 
 func (f *fixture) expectReleaseUpTo(want lsn) {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/walproxy/walproxy/internal/clock"
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
-	"github.com/walproxy/walproxy/internal/walgen"
 )
 
 // fixture is a log, and a primary that a test drives by hand.

@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
-	"github.com/walproxy/walproxy/internal/walgen"
 )
 
 // expectSetAside expects the last loss to hold and to count all that a primary wrote beyond a fork.

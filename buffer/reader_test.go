@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/simdisk"
 )
 
 func (f *fixture) next(r *Reader) Step {

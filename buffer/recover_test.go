@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/walgen"
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 )
 
 const tearings = 60

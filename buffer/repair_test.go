@@ -16,9 +16,9 @@ import (
 
 	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
-	"github.com/walproxy/walproxy/internal/walgen"
 )
 
 type storedFiles map[string][]byte

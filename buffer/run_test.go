@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/walproxy/walproxy/internal/walgen"
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 )
 
 // TestRunWithReaders is for what the simulation lacks: real goroutines, files and direct I/O.

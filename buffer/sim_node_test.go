@@ -8,7 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/iostat"
-	"github.com/walproxy/walproxy/internal/simdisk"
+	"github.com/walproxy/walproxy/internal/testing/simdisk"
 )
 
 // node is a proxy's host. It does with its Log what package proxy does.

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
-	"github.com/walproxy/walproxy/internal/walgen"
 )
 
 // life is a primary from one start to its next crash.

@@ -5,4 +5,4 @@ SEED ?= 0
 
 soak: ## Check commits under random kills, broken links, power loss and promotions; takes DURATION and SEED
 	@scripts/tool postgresql >/dev/null
-	@go run ./internal/soak -duration=$(DURATION) -seed=$(SEED) $(ARGS)
+	@go run ./internal/testing/soak -duration=$(DURATION) -seed=$(SEED) $(ARGS)

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // tryLibpq logs in with psql, so that the refusal is the one a person would read.

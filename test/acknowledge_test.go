@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func TestCommitWaitsForTheProxysFlush(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func archivedKey(name string) string { return "main/wal/" + name + ".zst" }

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func TestArchiveCommandKeepsOrderThroughFailures(t *testing.T) {

@@ -3,7 +3,7 @@ package test
 import (
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // requireRefusal starts a process that must exit with an error that matches pattern.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // requireUntouched requires a proxy that cannot go on to hold and serve just what it did before.

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 var unfixedFinding = regexp.MustCompile(`(?m)^(warning|error) .*\n([^ ]|$)`)

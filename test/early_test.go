@@ -12,7 +12,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 const unflushedRow = "written but not flushed"

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func TestThreeStandbysShareOneWalsender(t *testing.T) {

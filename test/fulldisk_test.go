@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func TestFullDiskStopsAcknowledgementNotServing(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func TestHandoverAfterPrimaryAndProxyLosePower(t *testing.T) {

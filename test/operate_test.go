@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // operated is a cluster that an operator works on while its standby streams.

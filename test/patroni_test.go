@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // patroniConfig is the recipe in docs/failover.md, with what a quick cluster on one host needs besides.

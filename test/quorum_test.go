@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // standbyStatus is the part of /status about what the proxy does for its standbys.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 var compressed = testbed.Set("upstream.compression", "zstd")

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func TestNewProxyIsReadyOnceItReachesItsUpstream(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/xdg-go/scram"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // primaryWAL returns a range of WAL from the files of a primary that must keepWAL.

@@ -8,7 +8,7 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func startEtcd(bed *testbed.Bed) testbed.Port {

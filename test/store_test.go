@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func TestSegmentSizes(t *testing.T) {

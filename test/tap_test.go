@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func isTapping(s testbed.Status) bool { return s.Tap.State == "streaming" }

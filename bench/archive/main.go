@@ -9,7 +9,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 var rounds = flag.Int("rounds", 5, "turns that each side takes")

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 const rows, updates = 1_500_000, 40_000

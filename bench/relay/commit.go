@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // bulkScript writes 256 kB of WAL that waits for no standby.

@@ -5,7 +5,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // directIO puts a primary with debug_io_direct = wal on a real disk, where

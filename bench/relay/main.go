@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 var (

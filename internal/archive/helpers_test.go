@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/walproxy/walproxy/internal/config"
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/walproxy/walproxy/internal/config"
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // partly has the server do its work, sends at most limit bytes of its answer, and then ends as told.

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 

@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
-	"github.com/walproxy/walproxy/internal/walgen"
 )
 
 func TestExampleLoadsAndBadSettingsAreNamed(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
-	"github.com/walproxy/walproxy/internal/walgen"
 )
 
 var layout = wal.Layout{SystemID: 7, SegmentSize: 1 << 20, PageSize: 8192}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/walproxy/walproxy/internal/testbed/knobs"
+	"github.com/walproxy/walproxy/internal/testing/testbed/knobs"
 )
 
 var (

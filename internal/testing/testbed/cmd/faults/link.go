@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/walproxy/walproxy/internal/testbed/knobs"
+	"github.com/walproxy/walproxy/internal/testing/testbed/knobs"
 )
 
 // A connection is its two lanes: to the target, and back.

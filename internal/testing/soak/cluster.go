@@ -3,7 +3,7 @@ package main
 import (
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 const (

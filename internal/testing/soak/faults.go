@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // A fault lasts until heal.

@@ -8,7 +8,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // Scratch space is usually memory. With flushes that cost nothing, early WAL

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/walproxy/walproxy/internal/testbed/knobs"
+	"github.com/walproxy/walproxy/internal/testing/testbed/knobs"
 )
 
 // listenerFD is where exec leaves the seccomp listener.

@@ -5,7 +5,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed/knobs"
+	"github.com/walproxy/walproxy/internal/testing/testbed/knobs"
 )
 
 // A Link relays TCP from its own Port to a target.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/walproxy/walproxy/internal/status"
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // awaitCommits fails unless the primary gets to commit again. One commit for

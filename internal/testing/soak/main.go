@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/testbed"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // promotionOdds is how many rounds there are to each promotion, on average.

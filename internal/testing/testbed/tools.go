@@ -96,7 +96,7 @@ func (b *Bed) walproxy(race bool) string {
 
 func (b *Bed) faults() string {
 	b.Helper()
-	return b.build("./internal/testbed/cmd/faults", false)
+	return b.build("./internal/testing/testbed/cmd/faults", false)
 }
 
 func (b *Bed) build(pkg string, race bool) string {
