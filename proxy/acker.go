@@ -9,9 +9,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/quorum"
 	"github.com/walproxy/walproxy/internal/status"
-	"github.com/walproxy/walproxy/internal/upstream"
 	"github.com/walproxy/walproxy/protocol"
 )
 
@@ -40,7 +40,7 @@ type acker struct {
 	server *Server
 
 	mu     sync.Mutex
-	stream *upstream.Stream
+	stream *pgclient.Stream
 	feed   *buffer.Feed
 	// proven is set once the stream has shown that it continues the log.
 	proven bool
@@ -56,7 +56,7 @@ type acker struct {
 	acknowledged atomic.Uint64
 }
 
-func (a *acker) attach(stream *upstream.Stream, feed *buffer.Feed) {
+func (a *acker) attach(stream *pgclient.Stream, feed *buffer.Feed) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.stream, a.feed, a.sent, a.reached, a.met = stream, feed, progress{}, progress{}, true

@@ -34,7 +34,7 @@ func (a *archiving) apply(settings config.Archive) error {
 		a.current.Store(nil)
 		return nil
 	}
-	archiver, err := archive.New(settings, a.server.dir, a.server.clock, a.server.logger.Logger)
+	archiver, err := archive.New(settings, a.server.dir, a.server.logger)
 	if err == nil {
 		a.current.Store(archiver)
 	}

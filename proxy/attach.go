@@ -11,7 +11,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/protocol"
 )
 
@@ -20,7 +21,7 @@ import (
 func (f *follower) attempt(ctx context.Context) error {
 	var err error
 	if f.isFenced() {
-		err = f.awaitNewer(ctx, upstream.Host{}, searchInterval)
+		err = f.awaitNewer(ctx, connstring.Host{}, searchInterval)
 	} else {
 		err = f.followBest(ctx)
 	}
@@ -57,11 +58,11 @@ func (f *follower) followBest(ctx context.Context) error {
 
 // follow connects to a host, brings the log to where it can stream from that
 // host, and streams until something goes wrong.
-func (f *follower) follow(ctx context.Context, host upstream.Host) error {
+func (f *follower) follow(ctx context.Context, host connstring.Host) error {
 	file := f.settings.Load()
 	setup, cancel := context.WithTimeout(ctx, max(file.Upstream.Timeout, probeTimeout))
 	defer cancel()
-	conn, err := file.conninfo().Dial(setup, host, f.startupParams(true))
+	conn, err := pgclient.Dial(setup, file.conninfo(), host, f.startupParams(true))
 	if err != nil {
 		return err
 	}
@@ -113,7 +114,7 @@ func (f *follower) startupParams(early bool) map[string]string {
 }
 
 // meet learns what an acceptable upstream has to tell. It returns the log, which it creates the first time.
-func (f *follower) meet(ctx context.Context, conn *upstream.Conn, c candidate) (*buffer.Log, error) {
+func (f *follower) meet(ctx context.Context, conn *pgclient.Conn, c candidate) (*buffer.Log, error) {
 	settings, err := readCluster(ctx, conn)
 	if err != nil {
 		return nil, err
@@ -161,7 +162,7 @@ func (f *follower) meet(ctx context.Context, conn *upstream.Conn, c candidate) (
 	return log, log.SawTimeline(c.History.Timeline)
 }
 
-func (f *follower) createSlot(ctx context.Context, conn *upstream.Conn) error {
+func (f *follower) createSlot(ctx context.Context, conn *pgclient.Conn) error {
 	slot := f.settings.Load().Upstream.Slot
 	created, err := conn.CreateSlot(ctx, slot)
 	if created {
@@ -171,7 +172,7 @@ func (f *follower) createSlot(ctx context.Context, conn *upstream.Conn) error {
 }
 
 // followForks takes every fork in the upstream's history that the log has reached.
-func (f *follower) followForks(ctx context.Context, conn *upstream.Conn, log *buffer.Log, c candidate) error {
+func (f *follower) followForks(ctx context.Context, conn *pgclient.Conn, log *buffer.Log, c candidate) error {
 	for {
 		state := log.State()
 		at, ended := c.History.Shared(state.Timeline)
@@ -204,12 +205,12 @@ func (f *follower) followForks(ctx context.Context, conn *upstream.Conn, log *bu
 	}
 }
 
-func (f *follower) startStream(ctx context.Context, conn *upstream.Conn, at lsn, timeline uint32) (*upstream.Stream, error) {
+func (f *follower) startStream(ctx context.Context, conn *pgclient.Conn, at lsn, timeline uint32) (*pgclient.Stream, error) {
 	file := f.settings.Load()
 	ctx, cancel := context.WithTimeout(ctx, file.Upstream.Timeout)
 	defer cancel()
 	stream, err := conn.Start(ctx, file.Upstream.Slot, at, timeline)
-	if upstream.HasCode(err, "42704") { // as on a standby just promoted
+	if pgclient.HasCode(err, "42704") { // as on a standby just promoted
 		if err = f.createSlot(ctx, conn); err == nil {
 			stream, err = conn.Start(ctx, file.Upstream.Slot, at, timeline)
 		}

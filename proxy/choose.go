@@ -3,7 +3,8 @@ package proxy
 import (
 	"fmt"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -17,8 +18,8 @@ type lineage struct {
 
 // candidate is what a host said of itself.
 type candidate struct {
-	upstream.Identity
-	host       upstream.Host
+	pgclient.Identity
+	host       connstring.Host
 	inRecovery bool
 }
 
@@ -56,7 +57,7 @@ func best(candidates []candidate) candidate {
 
 // startingPoint is where a new log begins: where the upstream's slot says, else
 // where the config says, else at the upstream's end.
-func startingPoint(id upstream.Identity, slot, configured lsn) (timeline uint32, at lsn, err error) {
+func startingPoint(id pgclient.Identity, slot, configured lsn) (timeline uint32, at lsn, err error) {
 	switch {
 	case slot != 0:
 		at = min(slot, id.Flushed)

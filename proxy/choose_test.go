@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -13,7 +13,7 @@ func descendant(parent wal.History, timeline uint32, at lsn) wal.History {
 }
 
 func primaryAt(history wal.History, flushed lsn) candidate {
-	return candidate{Identity: upstream.Identity{SystemID: 7, History: history, Flushed: flushed}}
+	return candidate{Identity: pgclient.Identity{SystemID: 7, History: history, Flushed: flushed}}
 }
 
 func TestJudgeUpstream(t *testing.T) {

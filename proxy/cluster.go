@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -27,7 +27,7 @@ var (
 	shownSettings    = []string{"wal_segment_size", "wal_block_size", "data_directory_mode", "server_version_num", "wal_level"}
 )
 
-func readCluster(ctx context.Context, conn *upstream.Conn) (*cluster, error) {
+func readCluster(ctx context.Context, conn *pgclient.Conn) (*cluster, error) {
 	c := &cluster{Settings: map[string]string{}}
 	for _, name := range reportedSettings {
 		c.Settings[name] = conn.ParameterStatus(name)

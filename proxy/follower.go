@@ -11,8 +11,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/status"
-	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 const (
@@ -27,7 +28,7 @@ var (
 
 // haltedError is a fork that upstream.on_lost_commits does not allow.
 type haltedError struct {
-	host upstream.Host
+	host connstring.Host
 	loss buffer.Loss
 }
 
@@ -49,8 +50,8 @@ type follower struct {
 	interrupt context.CancelCauseFunc
 	waiting   int // commands that want the turn
 	state     status.Upstream
-	host      upstream.Host
-	stream    *upstream.Stream
+	host      connstring.Host
+	stream    *pgclient.Stream
 	tap       status.Tap
 	// halt outlasts other errors, so that a flapping link cannot change what `resume --force` means.
 	halt          *haltedError
@@ -76,7 +77,7 @@ func (f *follower) run(ctx context.Context) {
 			return
 		}
 		var promoted newerPrimary
-		if f.clock.Now().Sub(began) > 5*lastRetry || errors.Is(err, upstream.ErrTimelineEnded) || errors.As(err, &promoted) {
+		if f.clock.Now().Sub(began) > 5*lastRetry || errors.Is(err, pgclient.ErrTimelineEnded) || errors.As(err, &promoted) {
 			delay = firstRetry / 5
 		}
 		select {
@@ -155,7 +156,7 @@ func (f *follower) report(err error) {
 	switch {
 	case f.halt != nil:
 		state, level, err = status.Halted, zap.ErrorLevel, f.halt
-	case errors.Is(err, upstream.ErrTimelineEnded), errors.Is(err, errInterrupted), errors.As(err, new(newerPrimary)):
+	case errors.Is(err, pgclient.ErrTimelineEnded), errors.Is(err, errInterrupted), errors.As(err, new(newerPrimary)):
 		state, level = status.Connecting, zap.InfoLevel
 	}
 	if f.state.Error != err.Error() {
@@ -201,7 +202,7 @@ func (f *follower) outage() time.Duration {
 }
 
 // currentHost is the host that relayed connections should go to.
-func (f *follower) currentHost(ctx context.Context) (upstream.Host, error) {
+func (f *follower) currentHost(ctx context.Context) (connstring.Host, error) {
 	f.mu.Lock()
 	host, streaming := f.host, f.state.State == status.Streaming
 	f.mu.Unlock()

@@ -4,8 +4,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/walproxy/walproxy/internal/metrics"
 )
 
 const (
@@ -23,8 +21,6 @@ const (
 type leadMeter struct {
 	active     atomic.Bool
 	flushNanos atomic.Int64 // a moving average
-
-	flushes, leads metrics.Histogram
 
 	mu       sync.Mutex
 	arrivals []arrival
@@ -48,7 +44,7 @@ func (s leadSamples) means() (lead, gain time.Duration) {
 }
 
 func (m *leadMeter) flushed(took time.Duration) {
-	m.flushes.Observe(took)
+	flushes.Observe(took.Seconds())
 	average := m.flushNanos.Load()
 	m.flushNanos.Store(average + (int64(took)-average)/8)
 }
@@ -87,7 +83,7 @@ func (m *leadMeter) confirmed(end lsn) {
 	}
 	if isCommit && passed < len(m.arrivals) {
 		lead := time.Since(m.arrivals[passed].at)
-		m.leads.Observe(lead)
+		leads.Observe(lead.Seconds())
 		m.samples.lead += lead
 		m.samples.gain += min(lead, time.Duration(m.flushNanos.Load()))
 	}

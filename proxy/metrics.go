@@ -3,6 +3,7 @@ package proxy
 import (
 	"time"
 
+	"github.com/walproxy/walproxy/internal/daemon"
 	"github.com/walproxy/walproxy/internal/metrics"
 	"github.com/walproxy/walproxy/internal/status"
 )
@@ -16,11 +17,10 @@ func (s *Server) collect(m *metrics.Scrape) {
 	for _, collect := range collectors {
 		collect(m, &doc)
 	}
-	m.Histogram("flush_seconds", "Each flush of WAL.", &s.lead.flushes)
-	m.Histogram("early_lead_seconds", "How long before its confirmation WAL came from the tap, when it did.", &s.lead.leads)
-	m.Histogram("acknowledgement_seconds", "From the upstream's confirming WAL to its acknowledgement as flushed.", &s.timings.acknowledgement)
-	s.front.Stats().Collect(m)
-	s.reloads.Collect(m)
+	m.Histogram(flushes)
+	m.Histogram(leads)
+	m.Histogram(acknowledgements)
+	daemon.CollectLogins(m, doc.Logins)
 }
 
 func collectLog(m *metrics.Scrape, doc *status.Proxy) {
@@ -85,3 +85,9 @@ func collectStorage(m *metrics.Scrape, doc *status.Proxy) {
 		m.Counter("io_seconds_total", "Time spent on files.", row.Seconds, labels...)
 	}
 }
+
+var (
+	flushes          = metrics.NewHistogram("flush_seconds", "Each flush of WAL.")
+	leads            = metrics.NewHistogram("early_lead_seconds", "How long before its confirmation WAL came from the tap, when it did.")
+	acknowledgements = metrics.NewHistogram("acknowledgement_seconds", "From the upstream's confirming WAL to its acknowledgement as flushed.")
+)

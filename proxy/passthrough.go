@@ -15,8 +15,9 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"go.uber.org/zap"
 
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/pgserver"
-	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 // proxy copies bytes and reads none of them.
 type tunnel struct {
 	client *pgserver.Conn
-	server *upstream.Conn
+	server *pgclient.Conn
 	// fromServer has whatever followed the server's first ReadyForQuery.
 	fromServer *bufio.Reader
 }
@@ -72,12 +73,12 @@ func (s *Server) openTunnel(ctx context.Context, conn *pgserver.Conn, mode pgser
 	return nil, err
 }
 
-func (t *tunnel) dial(ctx context.Context, conninfo upstream.Conninfo, host upstream.Host, mode pgserver.Mode) error {
+func (t *tunnel) dial(ctx context.Context, conninfo connstring.Conninfo, host connstring.Host, mode pgserver.Mode) error {
 	params := maps.Clone(t.client.Params)
 	if mode == pgserver.SQL { // so that no spelling can mean something else upstream
 		delete(params, "replication")
 	}
-	config, err := conninfo.ConfigFor(host, upstream.Login{User: t.client.User.Name, Password: string(t.client.User.Password), Params: params})
+	config, err := pgclient.ConfigFor(conninfo, host, pgclient.Login{User: t.client.User.Name, Password: string(t.client.User.Password), Params: params})
 	if err != nil {
 		return err
 	}
@@ -86,7 +87,7 @@ func (t *tunnel) dial(ctx context.Context, conninfo upstream.Conninfo, host upst
 		t.fromServer = bufio.NewReader(r)
 		return pgproto3.NewFrontend(noReadAhead{t.fromServer}, w)
 	}
-	t.server, err = upstream.Connect(ctx, host, config)
+	t.server, err = pgclient.Connect(ctx, host, config)
 	return err
 }
 

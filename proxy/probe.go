@@ -10,7 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 )
 
 const (
@@ -41,7 +42,7 @@ func (s *Server) lineage() lineage {
 }
 
 // examine asks a host who it is, and fails if the log cannot follow it.
-func (s *Server) examine(ctx context.Context, conn *upstream.Conn) (candidate, error) {
+func (s *Server) examine(ctx context.Context, conn *pgclient.Conn) (candidate, error) {
 	ours := s.lineage() // first, or a host could seem behind what it has just sent
 	id, err := conn.Identify(ctx)
 	if err == nil {
@@ -58,12 +59,12 @@ func (s *Server) examine(ctx context.Context, conn *upstream.Conn) (candidate, e
 }
 
 // dialAside connects under a name that synchronous_standby_names does not list.
-func (s *Server) dialAside(ctx context.Context, host upstream.Host) (*upstream.Conn, error) {
-	return s.settings.Load().conninfo().Dial(ctx, host, map[string]string{"application_name": "walproxy probe"})
+func (s *Server) dialAside(ctx context.Context, host connstring.Host) (*pgclient.Conn, error) {
+	return pgclient.Dial(ctx, s.settings.Load().conninfo(), host, map[string]string{"application_name": "walproxy probe"})
 }
 
 // probe examines a host without seeming a standby to it.
-func (s *Server) probe(ctx context.Context, host upstream.Host) (candidate, error) {
+func (s *Server) probe(ctx context.Context, host connstring.Host) (candidate, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	conn, err := s.dialAside(ctx, host)
@@ -76,19 +77,19 @@ func (s *Server) probe(ctx context.Context, host upstream.Host) (candidate, erro
 
 // probed is the outcome of one probe.
 type probed struct {
-	host upstream.Host
+	host connstring.Host
 	candidate
 	err error
 }
 
 // probeAll probes every host but one, now and at intervals, until ctx ends or
 // visit has heard enough. A silent host holds up no other.
-func (s *Server) probeAll(ctx context.Context, except upstream.Host, interval time.Duration, visit func(probed) (enough bool)) {
+func (s *Server) probeAll(ctx context.Context, except connstring.Host, interval time.Duration, visit func(probed) (enough bool)) {
 	var probes sync.WaitGroup
 	defer probes.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	busy, results := map[upstream.Host]bool{except: true}, make(chan probed)
+	busy, results := map[connstring.Host]bool{except: true}, make(chan probed)
 	for due := s.clock.After(0); ; {
 		select {
 		case <-ctx.Done():
@@ -118,7 +119,7 @@ func (s *Server) probeAll(ctx context.Context, except upstream.Host, interval ti
 
 // chooseHost returns the best host. While one is silent it asks the others
 // again, since any of them may be promoted meanwhile.
-func (s *Server) chooseHost(ctx context.Context) (upstream.Host, error) {
+func (s *Server) chooseHost(ctx context.Context) (connstring.Host, error) {
 	hosts := s.settings.Load().hosts
 	if len(hosts) == 1 {
 		return hosts[0], nil
@@ -127,12 +128,12 @@ func (s *Server) chooseHost(ctx context.Context) (upstream.Host, error) {
 	defer grace.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	latest := map[upstream.Host]probed{}
-	s.probeAll(ctx, upstream.Host{}, searchInterval, func(result probed) bool {
+	latest := map[connstring.Host]probed{}
+	s.probeAll(ctx, connstring.Host{}, searchInterval, func(result probed) bool {
 		if latest[result.host] = result; result.err == nil {
 			grace.Go(func() { s.sleep(ctx, probeGrace); cancel() })
 		}
-		return !slices.ContainsFunc(hosts, func(host upstream.Host) bool { _, heard := latest[host]; return !heard }) ||
+		return !slices.ContainsFunc(hosts, func(host connstring.Host) bool { _, heard := latest[host]; return !heard }) ||
 			!slices.Equal(hosts, s.settings.Load().hosts)
 	})
 
@@ -148,14 +149,14 @@ func (s *Server) chooseHost(ctx context.Context) (upstream.Host, error) {
 		}
 	}
 	if len(usable) == 0 {
-		return upstream.Host{}, errors.New("no host can be followed: " + strings.Join(reasons, "; "))
+		return connstring.Host{}, errors.New("no host can be followed: " + strings.Join(reasons, "; "))
 	}
 	return best(usable).host, nil
 }
 
 // awaitNewer returns a newerPrimary once a host is on a timeline above any that
 // the log has seen, or else why ctx ended.
-func (s *Server) awaitNewer(ctx context.Context, except upstream.Host, interval time.Duration) (err error) {
+func (s *Server) awaitNewer(ctx context.Context, except connstring.Host, interval time.Duration) (err error) {
 	s.probeAll(ctx, except, interval, func(result probed) bool {
 		if seen := s.lineage().newestTimeline; result.err == nil && seen != 0 && result.History.Timeline > seen {
 			err = newerPrimary{result.candidate}

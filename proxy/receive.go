@@ -9,8 +9,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/status"
-	"github.com/walproxy/walproxy/internal/upstream"
 	"github.com/walproxy/walproxy/protocol"
 )
 
@@ -19,7 +19,7 @@ import (
 const statusInterval = time.Second
 
 // receive streams from an upstream into the log until something goes wrong.
-func (f *follower) receive(ctx context.Context, stream *upstream.Stream, feed *buffer.Feed, c candidate) error {
+func (f *follower) receive(ctx context.Context, stream *pgclient.Stream, feed *buffer.Feed, c candidate) error {
 	file, log := f.settings.Load(), f.log.Load()
 	if err := stream.Detach(); err != nil {
 		stream.Close()
@@ -56,7 +56,7 @@ func (f *follower) receive(ctx context.Context, stream *upstream.Stream, feed *b
 		}
 		return err
 	})
-	if upstream.HasCode(err, "58P01") {
+	if pgclient.HasCode(err, "58P01") {
 		err = fmt.Errorf("the WAL that this proxy needs from %s on is gone from the upstream; it keeps serving what it has: %w", feed.Start(), err)
 	}
 	end(fmt.Errorf("%s: %w", c.host, err))
@@ -65,12 +65,12 @@ func (f *follower) receive(ctx context.Context, stream *upstream.Stream, feed *b
 
 // serveStream has the thread that stored new WAL flush and acknowledge it too.
 // With one thread more than there can be flushes, one is always reading.
-func (s *Server) serveStream(stream *upstream.Stream, visit func(payload []byte) error) error {
+func (s *Server) serveStream(stream *pgclient.Stream, visit func(payload []byte) error) error {
 	log, acknowledge := s.log.Load(), s.acker.update
 	return stream.Serve(buffer.MaxFlushes+1, visit, func() { log.Flush(acknowledge) })
 }
 
-func (f *follower) nowStreaming(stream *upstream.Stream, c candidate, at lsn) {
+func (f *follower) nowStreaming(stream *pgclient.Stream, c candidate, at lsn) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.host, f.state.Host, f.stream = c.host, c.host.String(), stream
@@ -82,7 +82,7 @@ func (f *follower) nowStreaming(stream *upstream.Stream, c candidate, at lsn) {
 // been silent for the timeout. It calls tick at intervals, with ping set when
 // the peer should be asked for a reply. Counting bytes keeps the clock off the
 // receiving goroutine.
-func (s *Server) watchSilence(ctx context.Context, end context.CancelCauseFunc, stream *upstream.Stream, timeout, interval time.Duration, tick func(ping bool)) {
+func (s *Server) watchSilence(ctx context.Context, end context.CancelCauseFunc, stream *pgclient.Stream, timeout, interval time.Duration, tick func(ping bool)) {
 	pings := make(chan bool, 1)
 	var ticker sync.WaitGroup
 	defer ticker.Wait()

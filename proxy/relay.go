@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/pgserver"
-	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 // maxManifestPiece bounds one message of UPLOAD_MANIFEST. pg_basebackup sends 64 kB.
@@ -19,7 +19,7 @@ const maxManifestPiece = 1 << 20
 // relay is a session's own upstream connection, for the commands that need the
 // primary's files. It outlives a command, because an incremental backup must
 // follow its manifest on one connection.
-type relay struct{ conn *upstream.Conn }
+type relay struct{ conn *pgclient.Conn }
 
 func (r *relay) close() {
 	if r.conn != nil {
@@ -33,7 +33,7 @@ func (c *session) dialRelay(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	conn, err := c.settings.Load().conninfo().Dial(ctx, host, map[string]string{"application_name": "walproxy backup"})
+	conn, err := pgclient.Dial(ctx, c.settings.Load().conninfo(), host, map[string]string{"application_name": "walproxy backup"})
 	if err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/pgserver"
@@ -18,31 +17,25 @@ func init() {
 // connection. Keys that need a restart keep their running values, and after an
 // error nothing has changed. It may be called at any time.
 func (s *Server) Reload() error {
-	_, err := s.reloads.Run(s.logger.Logger, s.applyFile)
+	_, err := s.daemon.Reload(s.applyFile)
 	return err
 }
 
-func (s *Server) applyFile() (restartKeys []string, err error) {
-	file, err := config.LoadRun(s.configPath)
-	if err != nil {
-		return nil, err
-	}
-	restartKeys = config.KeepRunning(s.settings.Load().Run, file)
+func (s *Server) applyFile(file *config.Run) error {
 	loaded, err := deriveSettings(file)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.configPath, err)
+		return err
 	}
 	s.settings.Store(loaded)
 	s.front.SetPolicy(loaded.policy)
-	s.logger.Apply(file.Log)
 	// Commits may be waiting for a quorum that is no longer asked for.
 	s.streams.regroup(func(all []*stream) []*stream { return all })
 	s.acker.update()
-	return restartKeys, nil
+	return nil
 }
 
 func reloadCommand(_ context.Context, s *Server, _ []string) (table, error) {
-	keys, err := s.reloads.Run(s.logger.Logger, s.applyFile)
+	keys, err := s.daemon.Reload(s.applyFile)
 	if err != nil {
 		return table{}, &pgserver.Error{Code: "F0000", Message: err.Error(), Hint: "Nothing has changed."}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -82,7 +83,7 @@ func (r *repairer) fetchHistory(ctx context.Context, timeline uint32) []byte {
 	for _, host := range file.hosts {
 		ctx, cancel := context.WithTimeout(ctx, file.Upstream.Timeout)
 		var content []byte
-		if conn, err := file.conninfo().Dial(ctx, host, map[string]string{"application_name": "walproxy repair"}); err == nil {
+		if conn, err := pgclient.Dial(ctx, file.conninfo(), host, map[string]string{"application_name": "walproxy repair"}); err == nil {
 			content, _ = conn.HistoryFile(ctx, timeline)
 			conn.Close()
 		}

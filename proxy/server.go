@@ -19,17 +19,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/admin"
 	"github.com/walproxy/walproxy/internal/clock"
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/daemon"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/iostat"
-	"github.com/walproxy/walproxy/internal/logging"
-	"github.com/walproxy/walproxy/internal/metrics"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/quorum"
-	"github.com/walproxy/walproxy/internal/reload"
-	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 type lsn = pglogrepl.LSN
@@ -39,14 +36,13 @@ const choreInterval = 200 * time.Millisecond
 
 // Server is one proxy.
 type Server struct {
-	configPath string
-	logger     *logging.Logger
-	clock      clock.Clock
-	dir        disk.Dir
-	io         iostat.Table
-	front      *pgserver.Server
+	daemon *daemon.Daemon[config.Run]
+	logger *zap.Logger
+	clock  clock.Clock
+	dir    disk.Dir
+	io     iostat.Table
+	front  *pgserver.Server
 
-	reloads  reload.Tracker
 	settings atomic.Pointer[settings]
 
 	// Both are nil until the upstream has been reached once.
@@ -69,11 +65,11 @@ type Server struct {
 type settings struct {
 	*config.Run
 	rule   *quorum.Rule
-	hosts  []upstream.Host
+	hosts  []connstring.Host
 	policy *pgserver.Policy
 }
 
-func (s *settings) conninfo() upstream.Conninfo { return upstream.Conninfo(s.Upstream.Conninfo) }
+func (s *settings) conninfo() connstring.Conninfo { return connstring.Conninfo(s.Upstream.Conninfo) }
 
 func deriveSettings(file *config.Run) (*settings, error) {
 	s := &settings{Run: file}
@@ -88,20 +84,21 @@ func deriveSettings(file *config.Run) (*settings, error) {
 
 // New reads a config file. It touches neither the network nor the data directory.
 func New(configPath string) (*Server, error) {
-	file, err := config.LoadRun(configPath)
+	d, err := daemon.New(configPath, config.LoadRun)
 	if err != nil {
 		return nil, err
 	}
+	file := d.File()
 	loaded, err := deriveSettings(file)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", configPath, err)
 	}
 	s := &Server{
-		configPath: configPath, logger: logging.New(file.Log), clock: clock.System{}, dir: disk.Dir(file.DataDir),
+		daemon: d, logger: d.Logger, clock: clock.System{}, dir: disk.Dir(file.DataDir),
 		hasLog: make(chan struct{}), lead: &leadMeter{},
 	}
 	s.settings.Store(loaded)
-	s.front = pgserver.New(s.logger.Logger, loaded.policy)
+	s.front = pgserver.New(s.logger, loaded.policy)
 	s.streams = newStreamSet(s)
 	s.acker = &acker{server: s}
 	s.feedback = newFeedback(s)
@@ -146,8 +143,8 @@ func (s *Server) serve(ctx context.Context) error {
 		group.Go(func() error { return s.front.ServeLocal(ctx, local, s.handle) })
 	}
 	group.Go(func() error {
-		return admin.Serve(ctx, file.Admin.Listen, s.logger.Logger, admin.Endpoints{
-			Ready: s.ready, Status: func() any { return s.status() }, Metrics: metrics.Handler(s.collect),
+		return s.daemon.ServeAdmin(ctx, daemon.Endpoints{
+			Ready: s.ready, Status: func() any { return s.status() }, Collect: s.collect,
 		})
 	})
 	group.Go(func() error { s.follower.run(ctx); return nil })

@@ -78,7 +78,7 @@ func showIO(s *Server) table {
 }
 
 func showConfig(s *Server) table {
-	pending := s.reloads.Status().RestartKeys
+	pending := s.daemon.LastReload().RestartKeys
 	return tabulate(s.settings.Load().Settings(), func(setting config.Setting) record {
 		return record{
 			{"key", setting.Key}, {"value", setting.Value}, {"default", setting.Default},

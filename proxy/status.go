@@ -3,6 +3,7 @@ package proxy
 import (
 	"time"
 
+	"github.com/walproxy/walproxy/internal/daemon"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
@@ -13,7 +14,7 @@ func (s *Server) status() status.Proxy {
 		Ready: s.ready() == nil, Upstream: s.follower.status(), Tap: s.follower.tapStatus(), Feedback: s.feedback.status(),
 		Quorum:  describeQuorum(s.settings.Load().rule, s.streams.candidates(nil)),
 		Clients: []status.Client{}, Slots: s.slots.status(), Losses: []status.Loss{}, Damage: []string{},
-		Logins: s.front.Stats().Status(), Reload: s.reloads.Status(),
+		Logins: daemon.Logins(s.front), Reload: s.daemon.LastReload(),
 		Archive: s.archive.status(), IO: status.IO{RingHitRate: s.io.HitRate(), Operations: s.io.Rows()},
 	}
 	for _, stream := range s.streams.all() {

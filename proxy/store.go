@@ -13,7 +13,7 @@ import (
 func (s *Server) logOptions() buffer.Options {
 	file := s.settings.Load()
 	return buffer.Options{
-		FS: s.dir, Clock: s.clock, Logger: s.logger.Logger, IO: &s.io,
+		FS: s.dir, Clock: s.clock, Logger: s.logger, IO: &s.io,
 		Memory: int64(file.Buffer.Memory), DirectIO: file.Buffer.DirectIO, OnFlush: s.lead.flushed,
 	}
 }
@@ -34,7 +34,7 @@ func (s *Server) openStore() error {
 		}
 	}
 	if disk.IsDamage(err) {
-		return fmt.Errorf("%w; nothing was deleted: run `walproxy repair --config %s` to set the damage aside and go on", err, s.configPath)
+		return fmt.Errorf("%w; nothing was deleted: run `walproxy repair --config %s` to set the damage aside and go on", err, s.daemon.Path)
 	}
 	if err != nil {
 		return err

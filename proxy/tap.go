@@ -10,8 +10,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/status"
-	"github.com/walproxy/walproxy/internal/upstream"
 	"github.com/walproxy/walproxy/protocol"
 )
 
@@ -32,7 +33,7 @@ func (r restTap) Error() string { return r.reason }
 
 // useTap takes early bytes for as long as the upstream connection lasts.
 // Nothing that goes wrong here touches that connection.
-func (f *follower) useTap(ctx context.Context, primary upstream.Host) {
+func (f *follower) useTap(ctx context.Context, primary connstring.Host) {
 	defer f.setTap(func(tap *status.Tap) { tap.State = status.Off })
 	var policy tapPolicy
 	var lastError string
@@ -80,7 +81,7 @@ func (f *follower) tapStatus() status.Tap {
 }
 
 // tapOnce runs one tap connection, which only ever ends in an error.
-func (f *follower) tapOnce(ctx context.Context, primary upstream.Host, policy *tapPolicy) error {
+func (f *follower) tapOnce(ctx context.Context, primary connstring.Host, policy *tapPolicy) error {
 	log := f.log.Load()
 	systemID, timeline := log.Layout().SystemID, log.History().Timeline
 	stream, hints, err := f.dialTap(ctx, primary, log)
@@ -129,15 +130,15 @@ func (f *follower) tapOnce(ctx context.Context, primary upstream.Host, policy *t
 	return context.Cause(ctx)
 }
 
-func (f *follower) dialTap(ctx context.Context, primary upstream.Host, log *buffer.Log) (*upstream.Stream, *buffer.Hints, error) {
+func (f *follower) dialTap(ctx context.Context, primary connstring.Host, log *buffer.Log) (*pgclient.Stream, *buffer.Hints, error) {
 	file := f.settings.Load()
-	host, err := upstream.TapHost(file.Upstream.Tap, primary)
+	host, err := connstring.TapHost(file.Upstream.Tap, primary)
 	if err != nil {
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	conn, err := file.conninfo().DialTap(ctx, host, primary, f.startupParams(true))
+	conn, err := pgclient.DialTap(ctx, file.conninfo(), host, primary, f.startupParams(true))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -5,16 +5,12 @@ import (
 	"sort"
 	"sync"
 	"time"
-
-	"github.com/walproxy/walproxy/internal/metrics"
 )
 
 // timings are the measurements that cannot wait for a scrape. The commit path
 // takes them, so none allocates or waits for more than a search in memory.
 // Times are readings of one monotonic clock.
 type timings struct {
-	acknowledgement metrics.Histogram
-
 	mu        sync.Mutex
 	confirmed lsn
 	// waiting is the confirmations not yet acknowledged. Any beyond its capacity go untimed.
@@ -91,7 +87,7 @@ func (t *timings) acknowledge(flush lsn, clock func() time.Duration) {
 	}
 	now, done := clock(), 0
 	for ; done < len(t.waiting) && t.waiting[done].to <= flush; done++ {
-		t.acknowledgement.Observe(now - t.waiting[done].at)
+		acknowledgements.Observe((now - t.waiting[done].at).Seconds())
 	}
 	t.waiting = slices.Delete(t.waiting, 0, done)
 }

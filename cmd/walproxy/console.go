@@ -7,9 +7,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/console"
 	"github.com/walproxy/walproxy/internal/status"
-	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 // consoleTimeout bounds a login to the console, and a look at the status.
@@ -34,7 +34,7 @@ func (t *consoleTarget) dial(ctx context.Context) (*console.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, consoleTimeout)
 	defer cancel()
 	if t.proxy != "" {
-		return console.Dial(ctx, upstream.Conninfo(t.proxy))
+		return console.Dial(ctx, connstring.Conninfo(t.proxy))
 	}
 	dir, err := config.LoadDataDir(t.config)
 	if err != nil {

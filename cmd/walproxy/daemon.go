@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/config"
-	"github.com/walproxy/walproxy/internal/logging"
+	"github.com/walproxy/walproxy/internal/daemon"
 	"github.com/walproxy/walproxy/internal/tap"
 	"github.com/walproxy/walproxy/proxy"
 )
@@ -25,14 +25,14 @@ func init() {
 		})
 }
 
-// daemon is a long-running subcommand.
-type daemon interface {
+// server is a long-running subcommand.
+type server interface {
 	Run(context.Context) error
 	// Reload logs its own outcome. It may be called before, during and after Run.
 	Reload() error
 }
 
-func daemonCommand[D daemon](name, short, file string, open func(configPath string) (D, error)) *cobra.Command {
+func daemonCommand[D server](name, short, file string, open func(configPath string) (D, error)) *cobra.Command {
 	command := &cobra.Command{
 		Use: name, Short: short, Args: cobra.NoArgs,
 		Example: "  walproxy " + name + " --config /etc/walproxy/" + file,
@@ -50,7 +50,8 @@ func daemonCommand[D daemon](name, short, file string, open func(configPath stri
 			err = d.Run(ctx)
 		}
 		if err != nil { // in the log's format, so that whatever collects it sees the cause
-			logging.New(config.Log{}).Error("cannot run", zap.Error(err))
+			logger, _ := daemon.NewLogger(config.Log{})
+			logger.Error("cannot run", zap.Error(err))
 			return exitError{status: 1}
 		}
 		return nil
@@ -58,7 +59,7 @@ func daemonCommand[D daemon](name, short, file string, open func(configPath stri
 	return command
 }
 
-func reloadOn(hangups <-chan os.Signal, d daemon) {
+func reloadOn(hangups <-chan os.Signal, d server) {
 	for range hangups {
 		_ = d.Reload() // logged, and no reason to stop
 	}

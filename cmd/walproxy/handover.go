@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/handover"
-	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 func init() { subcommands = append(subcommands, handoverCommand, resumeCommand) }
@@ -43,9 +43,9 @@ promotion, or until "walproxy resume".`,
 		ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 		defer stop()
 		signal.Ignore(syscall.SIGPIPE)
-		options.Standby = upstream.Conninfo(*standby)
+		options.Standby = connstring.Conninfo(*standby)
 		for _, conninfo := range *proxies {
-			options.Proxies = append(options.Proxies, upstream.Conninfo(conninfo))
+			options.Proxies = append(options.Proxies, connstring.Conninfo(conninfo))
 		}
 		return handover.Run(ctx, options)
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/report"
 	"github.com/walproxy/walproxy/internal/slotimport"
-	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 func init() { subcommands = append(subcommands, slotCommand) }
@@ -95,7 +95,7 @@ func slotImportCommand() *cobra.Command {
 	conninfo := command.Flags().String("conninfo", "", "a `conninfo` for SQL on the primary, as any role (default upstream.conninfo)")
 	command.RunE = func(command *cobra.Command, names []string) error {
 		if *conninfo != "" {
-			return importSlots(command.Context(), target, upstream.Conninfo(*conninfo), names)
+			return importSlots(command.Context(), target, connstring.Conninfo(*conninfo), names)
 		}
 		if target.config == "" {
 			return errors.New("with --proxy, --conninfo must say how to reach the primary")
@@ -104,12 +104,12 @@ func slotImportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return importSlots(command.Context(), target, upstream.Conninfo(file.Upstream.Conninfo), names)
+		return importSlots(command.Context(), target, connstring.Conninfo(file.Upstream.Conninfo), names)
 	}
 	return command
 }
 
-func importSlots(ctx context.Context, target *consoleTarget, primary upstream.Conninfo, names []string) error {
+func importSlots(ctx context.Context, target *consoleTarget, primary connstring.Conninfo, names []string) error {
 	client, err := target.dial(ctx)
 	if err != nil {
 		return err

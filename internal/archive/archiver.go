@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/clock"
+	"github.com/walproxy/walproxy/internal/backoff"
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/status"
@@ -41,7 +41,6 @@ type Archiver struct {
 	to       destination
 	parallel int
 	ledger   ledger
-	clock    clock.Clock
 	logger   *zap.Logger
 
 	mu     sync.Mutex
@@ -49,8 +48,8 @@ type Archiver struct {
 }
 
 // New loads the progress stored in dir, which no other Archiver may be running on. It contacts nobody.
-func New(settings config.Archive, dir disk.Dir, clock clock.Clock, logger *zap.Logger) (*Archiver, error) {
-	a := &Archiver{clock: clock, logger: logger, ledger: ledger{dir: dir, clock: clock, logger: logger}}
+func New(settings config.Archive, dir disk.Dir, logger *zap.Logger) (*Archiver, error) {
+	a := &Archiver{logger: logger, ledger: ledger{dir: dir, logger: logger}}
 	if settings.S3 == nil {
 		a.to, a.parallel, a.report.Destination = &command{string(settings.Command), settings.CommandTimeout, dir, logger}, 1, "command"
 		return a, a.ledger.load(a.report.Destination)
@@ -92,7 +91,7 @@ func (a *Archiver) Run(ctx context.Context, log *buffer.Log) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.send(ctx, log) })
 	group.Go(func() error { // notices a gap at once, even while the destination hangs
-		for a.sleep(ctx, pollInterval) {
+		for backoff.Sleep(ctx, pollInterval) {
 			if _, _, err := a.ledger.update(log); err != nil {
 				return err
 			}
@@ -105,7 +104,9 @@ func (a *Archiver) Run(ctx context.Context, log *buffer.Log) error {
 // send begins with one file, and again after a failure, so that a conflict is
 // met before later names have been taken.
 func (a *Archiver) send(ctx context.Context, log *buffer.Log) error {
-	for healthy, pause := false, pollInterval; ctx.Err() == nil; {
+	healthy := false
+	pause := backoff.Delay{First: pollInterval, Longest: maxRetryPause}
+	for ctx.Err() == nil {
 		p, v, err := a.ledger.update(log)
 		if err != nil {
 			return err
@@ -116,7 +117,7 @@ func (a *Archiver) send(ctx context.Context, log *buffer.Log) error {
 		}
 		jobs := p.due(v, limit)
 		if healthy && len(jobs) == 0 {
-			a.sleep(ctx, pollInterval)
+			backoff.Sleep(ctx, pollInterval)
 			continue
 		}
 		failure := a.to.claim(ctx, v.layout)
@@ -133,11 +134,11 @@ func (a *Archiver) send(ctx context.Context, log *buffer.Log) error {
 		if ctx.Err() == nil {
 			a.noteOutcome(failure)
 		}
-		if healthy = failure == nil; healthy {
-			pause = pollInterval
+		healthy = failure == nil
+		if healthy {
+			pause.Reset()
 		} else {
-			a.sleep(ctx, pause)
-			pause = min(2*pause, maxRetryPause)
+			backoff.Sleep(ctx, pause.Next())
 		}
 	}
 	return nil
@@ -177,7 +178,7 @@ func (a *Archiver) sendOne(ctx context.Context, log *buffer.Log, v view, j job) 
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.report.Files++
-	a.report.LastFile, a.report.LastTime = j.name, a.clock.Now()
+	a.report.LastFile, a.report.LastTime = j.name, time.Now()
 	return nil
 }
 
@@ -193,16 +194,6 @@ func (a *Archiver) noteOutcome(failure error) {
 		a.logger.Error("cannot archive; the WAL is kept, up to buffer.max_size", zap.Error(failure))
 	} else if wasFailing {
 		a.logger.Info("archiving works again")
-	}
-}
-
-// sleep reports false if ctx ended first.
-func (a *Archiver) sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-a.clock.After(d):
-		return true
 	}
 }
 

@@ -7,11 +7,11 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/clock"
 	"github.com/walproxy/walproxy/internal/disk"
 )
 
@@ -20,7 +20,6 @@ const progressFile = "archive-progress"
 // ledger keeps progress in the data directory.
 type ledger struct {
 	dir    disk.Dir
-	clock  clock.Clock
 	logger *zap.Logger
 
 	current atomic.Pointer[progress]
@@ -61,7 +60,7 @@ func (l *ledger) update(log *buffer.Log, finished ...job) (progress, view, error
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	v, old := viewOf(log), *l.current.Load()
-	p := old.follow(v, l.clock.Now().UTC())
+	p := old.follow(v, time.Now().UTC())
 	if !reflect.DeepEqual(p.Gaps, old.Gaps) {
 		gap := p.Gaps[len(p.Gaps)-1]
 		l.logger.Error("the archive has a gap: WAL was removed before it was archived, as at buffer.max_size; take a new base backup",

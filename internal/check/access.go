@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/pgserver"
-	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 // renewalNotice is short enough that automatically renewed certificates never reach it.
@@ -97,19 +97,19 @@ func checkPassthrough(ctx context.Context, in *inspection) {
 			continue
 		}
 		host := in.primary.host
-		settings, err := in.conninfo().ConfigFor(host, upstream.Login{
+		settings, err := pgclient.ConfigFor(in.conninfo(), host, pgclient.Login{
 			User: user.Name, Password: string(user.Password),
 			Params: map[string]string{"database": defaultDatabase, "application_name": applicationName},
 		})
-		var conn *upstream.Conn
+		var conn *pgclient.Conn
 		if err == nil {
-			conn, err = upstream.Connect(ctx, host, settings)
+			conn, err = pgclient.Connect(ctx, host, settings)
 		}
 		switch {
 		case err == nil:
 			conn.Close()
 			in.ok("user %q can log in to %s", user.Name, host)
-		case upstream.HasCode(err, "28P01"):
+		case pgclient.HasCode(err, "28P01"):
 			in.fail("%v", err).fix("give user %q the same password here as in PostgreSQL", user.Name)
 		default: // it may be meant for another database
 			in.warn("user %q, database %s: %v", user.Name, defaultDatabase, err).

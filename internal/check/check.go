@@ -17,8 +17,8 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/console"
-	"github.com/walproxy/walproxy/internal/upstream"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -58,8 +58,8 @@ type inspection struct {
 	primary *server
 }
 
-func (in *inspection) conninfo() upstream.Conninfo {
-	return upstream.Conninfo(in.file.Upstream.Conninfo)
+func (in *inspection) conninfo() connstring.Conninfo {
+	return connstring.Conninfo(in.file.Upstream.Conninfo)
 }
 
 // Run checks the configuration file of a proxy or a tap. It fails only if that

@@ -2,11 +2,12 @@ package check
 
 import (
 	"context"
-	"errors"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/lineage"
+	"github.com/walproxy/walproxy/internal/pgclient"
 )
 
 const (
@@ -16,39 +17,34 @@ const (
 
 // server is one host of upstream.conninfo.
 type server struct {
-	host upstream.Host
+	host connstring.Host
 	// err is why the host could not be identified. Without it, the rest is set.
 	err error
-	upstream.Identity
-	conn   *upstream.Conn
+	lineage.Candidate
+	conn   *pgclient.Conn
 	config *pgconn.Config
 
 	// sql stays nil for a role that may only replicate, and sqlErr says why.
-	sql    *upstream.Conn
+	sql    *pgclient.Conn
 	sqlErr error
 }
 
-func (s *server) connect(ctx context.Context, conninfo upstream.Conninfo) (err error) {
-	if s.config, err = conninfo.ReplicationConfig(s.host, map[string]string{"application_name": applicationName}); err != nil {
+func (s *server) connect(ctx context.Context, conninfo connstring.Conninfo) (err error) {
+	if s.config, err = pgclient.ReplicationConfig(conninfo, s.host, map[string]string{"application_name": applicationName}); err != nil {
 		return err
 	}
-	if s.conn, err = upstream.Connect(ctx, s.host, s.config); err != nil {
+	if s.conn, err = pgclient.Connect(ctx, s.host, s.config); err != nil {
 		return err
 	}
-	if s.conn.Role() == "tap" {
-		return errIsTap
-	}
-	s.Identity, err = s.conn.Identify(ctx)
+	s.Candidate, err = lineage.Examine(ctx, s.conn)
 	return err
 }
-
-var errIsTap = errors.New("it is a walproxy tap")
 
 // isProxy reports another walproxy, which has none of PostgreSQL's settings or catalogs.
 func (s *server) isProxy() bool { return s.conn.Role() == "proxy" }
 
 // connectSQL logs in as the proxy's own role, to the conninfo's database if it names one.
-func (s *server) connectSQL(ctx context.Context, conninfo upstream.Conninfo) {
+func (s *server) connectSQL(ctx context.Context, conninfo connstring.Conninfo) {
 	config, err := conninfo.Config(s.host)
 	if err != nil {
 		s.sqlErr = err
@@ -60,7 +56,7 @@ func (s *server) connectSQL(ctx context.Context, conninfo upstream.Conninfo) {
 	if plain.Database = config.Database; plain.Database == "" || plain.Database == "replication" {
 		plain.Database = defaultDatabase
 	}
-	s.sql, s.sqlErr = upstream.Connect(ctx, s.host, plain)
+	s.sql, s.sqlErr = pgclient.Connect(ctx, s.host, plain)
 }
 
 // query returns the rows of an SQL statement.
@@ -83,7 +79,7 @@ func (s *server) query(ctx context.Context, statement string, arguments ...strin
 }
 
 func (s *server) close() {
-	for _, conn := range []*upstream.Conn{s.conn, s.sql} {
+	for _, conn := range []*pgclient.Conn{s.conn, s.sql} {
 		if conn != nil {
 			conn.Close()
 		}

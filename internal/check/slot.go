@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/pgclient"
 )
 
 // checkSlot asks whether the proxy can have its slot, and what that may cost the primary.
@@ -64,7 +64,7 @@ func judgeSlotWithoutSQL(ctx context.Context, in *inspection, why error) {
 	case err == nil && row[0] != nil:
 		in.ok("slot %s exists", name)
 		return
-	case upstream.HasCode(err, "0A000") && strings.Contains(err.Error(), "logical"):
+	case pgclient.HasCode(err, "0A000") && strings.Contains(err.Error(), "logical"):
 		reportLogicalSlot(in)
 		return
 	}

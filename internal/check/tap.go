@@ -7,7 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/walproxy/walproxy/internal/config"
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -19,9 +20,9 @@ func checkTap(ctx context.Context, in *inspection) {
 	if !in.primary.isProxy() {
 		checkSyncMethod(ctx, in)
 	}
-	seen := map[upstream.Host]bool{}
+	seen := map[connstring.Host]bool{}
 	for _, s := range append([]*server{in.primary}, in.servers...) {
-		tap, err := upstream.TapHost(in.file.Upstream.Tap, s.host)
+		tap, err := connstring.TapHost(in.file.Upstream.Tap, s.host)
 		if err != nil {
 			in.fail("upstream.tap: %v", err)
 			return
@@ -33,19 +34,19 @@ func checkTap(ctx context.Context, in *inspection) {
 	}
 }
 
-func reachTap(ctx context.Context, in *inspection, tap upstream.Host, s *server) {
+func reachTap(ctx context.Context, in *inspection, tap connstring.Host, s *server) {
 	level := levelError
 	if s != in.primary {
 		level = levelWarning
 	}
-	var id upstream.Identity
-	conn, err := in.conninfo().DialTap(ctx, tap, s.host, map[string]string{"application_name": applicationName})
+	var id pgclient.Identity
+	conn, err := pgclient.DialTap(ctx, in.conninfo(), tap, s.host, map[string]string{"application_name": applicationName})
 	if err == nil {
 		defer conn.Close()
 		id, err = conn.Identify(ctx)
 	}
 	switch {
-	case upstream.HasCode(err, "28P01"), upstream.HasCode(err, "28000"):
+	case pgclient.HasCode(err, "28P01"), pgclient.HasCode(err, "28000"):
 		in.add(level, "the tap refuses the login: %v", err).fix("list %s, with the password of upstream.conninfo, in the tap's users", s.config.User)
 	case err != nil && isTLSFailure(err):
 		in.add(level, "cannot use the tap: %v", err).fix("give the tap a certificate that passes the sslmode and sslrootcert of upstream.conninfo")

@@ -8,7 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/lineage"
+	"github.com/walproxy/walproxy/internal/pgclient"
 )
 
 const oldestVersion, newestVersion = 14, 18
@@ -32,7 +33,7 @@ func checkUpstream(ctx context.Context, in *inspection) {
 	}
 	logins.Wait()
 
-	in.primary = choosePrimary(in.servers, in.stored.SystemID)
+	in.primary = in.choosePrimary()
 	answered := false
 	for _, s := range in.servers {
 		if s.err != nil {
@@ -48,17 +49,25 @@ func checkUpstream(ctx context.Context, in *inspection) {
 	}
 }
 
-// choosePrimary takes the newest timeline. Among several hosts, a standby does not count.
-func choosePrimary(servers []*server, systemID uint64) (chosen *server) {
-	for _, s := range servers {
-		if s.err != nil || systemID != 0 && s.SystemID != systemID || len(servers) > 1 && s.conn.InRecovery() {
-			continue
-		}
-		if chosen == nil || s.History.Timeline > chosen.History.Timeline {
-			chosen = s
+// judge is the proxy's own verdict on a server. Of the proxy's log, a check knows only the cluster.
+func (in *inspection) judge(s *server) error {
+	return lineage.Lineage{SystemID: in.stored.SystemID}.Judge(s.Candidate, len(in.servers) > 1)
+}
+
+// choosePrimary returns the server that the proxy would follow, or nil.
+func (in *inspection) choosePrimary() *server {
+	var usable []*server
+	var candidates []lineage.Candidate
+	for _, s := range in.servers {
+		if s.err == nil && in.judge(s) == nil {
+			usable = append(usable, s)
+			candidates = append(candidates, s.Candidate)
 		}
 	}
-	return chosen
+	if len(usable) == 0 {
+		return nil
+	}
+	return usable[lineage.Best(candidates)]
 }
 
 func reportLoginFailure(in *inspection, s *server) {
@@ -80,17 +89,17 @@ func reportLoginFailure(in *inspection, s *server) {
 // loginRemedy says what to do about a failed login, and whether the failure lasts until then.
 func loginRemedy(err error, user string) (remedy string, lasting bool) {
 	switch {
-	case errors.Is(err, errIsTap):
+	case errors.Is(err, lineage.ErrTap):
 		return "name it in upstream.tap, and its primary in upstream.conninfo", true
-	case upstream.HasCode(err, "28P01"):
+	case pgclient.HasCode(err, "28P01"):
 		return "correct the user and password in upstream.conninfo", true
-	case upstream.HasCode(err, "28000"):
+	case pgclient.HasCode(err, "28000"):
 		return fmt.Sprintf("make sure that the role can log in, and that pg_hba.conf has a line such as `host replication %s <this host>/32 scram-sha-256`", user), true
-	case upstream.HasCode(err, "42501"):
+	case pgclient.HasCode(err, "42501"):
 		return fmt.Sprintf("ALTER ROLE %s REPLICATION", user), true
-	case upstream.HasCode(err, "53300"):
+	case pgclient.HasCode(err, "53300"):
 		return "raise max_wal_senders, with wal_level at replica or logical, and restart the server", false
-	case upstream.HasCode(err, "57P03"):
+	case pgclient.HasCode(err, "57P03"):
 		return "wait until the server accepts connections", false
 	case isTLSFailure(err):
 		return "make sslmode and sslrootcert in upstream.conninfo agree with the server's TLS settings and certificate", true
@@ -115,10 +124,10 @@ func describeServer(in *inspection, s *server) {
 		role = "a standby"
 	}
 	in.ok("logged in to %s as %s: %s, PostgreSQL %s, timeline %d", s.host, s.config.User, role, version, s.History.Timeline)
+	refusal := in.judge(s)
 	switch {
-	case in.stored.SystemID != 0 && s.SystemID != in.stored.SystemID:
-		in.fail("%s is another cluster: its system identifier is %d, and data_dir holds WAL of %d", s.host, s.SystemID, in.stored.SystemID).
-			fix("correct upstream.conninfo, or give this cluster a data_dir of its own")
+	case errors.Is(refusal, lineage.ErrOtherCluster):
+		in.fail("%v", refusal).fix("correct upstream.conninfo, or give this cluster a data_dir of its own")
 	case in.primary != nil && s.SystemID != in.primary.SystemID:
 		in.fail("%s and %s are different clusters: their system identifiers are %d and %d", s.host, in.primary.host, s.SystemID, in.primary.SystemID).
 			fix("list the members of one cluster in upstream.conninfo")

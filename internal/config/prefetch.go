@@ -18,6 +18,9 @@ const maxConcurrency = 512
 // LoadPrefetch reads the configuration of a prefetcher.
 func LoadPrefetch(path string) (*Prefetch, error) { return load[Prefetch](path) }
 
+// Common returns the sections that every daemon has.
+func (p Prefetch) Common() (Log, Admin) { return p.Log, p.Admin }
+
 func (p *Prefetch) validate(s section) error {
 	if p.Concurrency > maxConcurrency {
 		return s.at("concurrency").errorf("must be at most %d", maxConcurrency)

@@ -21,6 +21,9 @@ type Run struct {
 	Log                     Log     `yaml:"log"`
 }
 
+// Common returns the sections that every daemon has.
+func (r Run) Common() (Log, Admin) { return r.Log, r.Admin }
+
 func (r *Run) validate(s section) error {
 	if _, err := quorum.Parse(r.SynchronousStandbyNames); err != nil {
 		return s.at("synchronous_standby_names").errorf("%w", err)

@@ -8,3 +8,6 @@ type Tap struct {
 	Admin  Admin `yaml:"admin"`
 	Log    Log   `yaml:"log"`
 }
+
+// Common returns the sections that every daemon has.
+func (t Tap) Common() (Log, Admin) { return t.Log, t.Admin }

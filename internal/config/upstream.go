@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
 )
 
 // Upstream says where the proxy gets its WAL.
@@ -69,7 +69,7 @@ func checkConninfo(at place, conninfo Secret) error {
 	if err == nil {
 		return nil
 	}
-	if _, err := upstream.Conninfo(conninfo).Hosts(); err == nil { // libpq takes more than pgconn does
+	if _, err := connstring.Conninfo(conninfo).Hosts(); err == nil { // libpq takes more than pgconn does
 		return nil
 	}
 	complaint := err.Error()

@@ -13,7 +13,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/protocol"
 )
 
@@ -61,7 +62,7 @@ func DialLocal(ctx context.Context, dir string) (*Client, error) {
 	config.DialFunc = func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return atSocket(dir, func(path string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", path) })
 	}
-	client, err := dial(ctx, upstream.Host{Name: dir, Port: 5432}, config)
+	client, err := dial(ctx, connstring.Host{Name: dir, Port: 5432}, config)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach the proxy of data_dir %s; is it running, and does this user own it? %w", dir, err)
 	}
@@ -69,24 +70,21 @@ func DialLocal(ctx context.Context, dir string) (*Client, error) {
 }
 
 // Dial connects to the one host of a conninfo, as an admin.
-func Dial(ctx context.Context, conninfo upstream.Conninfo) (*Client, error) {
-	hosts, err := conninfo.Hosts()
+func Dial(ctx context.Context, conninfo connstring.Conninfo) (*Client, error) {
+	host, err := conninfo.OnlyHost()
 	if err != nil {
 		return nil, err
 	}
-	if len(hosts) != 1 {
-		return nil, errors.New("a proxy's conninfo must name one host")
-	}
-	config, err := conninfo.With("dbname", Database).Config(hosts[0])
+	config, err := conninfo.With("dbname", Database).Config(host)
 	if err != nil {
 		return nil, err
 	}
-	return dial(ctx, hosts[0], config)
+	return dial(ctx, host, config)
 }
 
-func dial(ctx context.Context, host upstream.Host, config *pgconn.Config) (*Client, error) {
+func dial(ctx context.Context, host connstring.Host, config *pgconn.Config) (*Client, error) {
 	config.Database, config.MaxProtocolMessageBodyLen = Database, maxMessage
-	conn, err := upstream.Connect(ctx, host, config)
+	conn, err := pgclient.Connect(ctx, host, config)
 	if err != nil {
 		return nil, err
 	}
@@ -130,7 +128,7 @@ func (c *Client) Run(ctx context.Context, command string, arguments ...any) ([]R
 }
 
 // Close ends the connection.
-func (c *Client) Close() { (&upstream.Conn{PgConn: c.conn}).Close() }
+func (c *Client) Close() { (&pgclient.Conn{PgConn: c.conn}).Close() }
 
 // Quote makes text one word.
 func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -123,7 +123,7 @@ var errPaused = errors.New("the standby's replay is paused, which keeps it from 
 
 // unlessPassing lets the delivery outlast a proxy's restart, but not its refusal.
 func (d *delivery) unlessPassing(err error) error {
-	if err == nil || upstream.HasCode(err, "55000") {
+	if err == nil || pgclient.HasCode(err, "55000") {
 		return err
 	}
 	d.obstacle += "; " + err.Error()

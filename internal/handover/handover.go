@@ -14,7 +14,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
 )
 
 // restoreTimeout is for putting the standby's settings back, even after the handover's own time is up.
@@ -22,8 +22,8 @@ const restoreTimeout = 10 * time.Second
 
 // Options are the command line of `walproxy handover`.
 type Options struct {
-	Proxies []upstream.Conninfo
-	Standby upstream.Conninfo
+	Proxies []connstring.Conninfo
+	Standby connstring.Conninfo
 	// Need is how many different proxies must be fenced; zero is all.
 	Need          int
 	Timeout       time.Duration
@@ -73,29 +73,18 @@ func prepare(options Options) (h *handover, err error) {
 		h.need = len(options.Proxies)
 	}
 	for _, conninfo := range options.Proxies {
-		host, err := onlyHost(conninfo)
+		host, err := conninfo.OnlyHost()
 		if err != nil {
 			return nil, fmt.Errorf("--proxy: %w", err)
 		}
 		h.proxies = append(h.proxies, &proxy{conninfo: conninfo, host: host})
 	}
-	host, err := onlyHost(options.Standby)
+	host, err := options.Standby.OnlyHost()
 	if err != nil {
 		return nil, fmt.Errorf("--standby: %w", err)
 	}
 	h.standby = &standby{conninfo: options.Standby, host: host, idleLimit: options.Timeout + restoreTimeout}
 	return h, nil
-}
-
-func onlyHost(conninfo upstream.Conninfo) (upstream.Host, error) {
-	hosts, err := conninfo.Hosts()
-	if err != nil {
-		return upstream.Host{}, err
-	}
-	if len(hosts) != 1 {
-		return upstream.Host{}, fmt.Errorf("the conninfo names %d hosts, and must name one", len(hosts))
-	}
-	return hosts[0], nil
 }
 
 func (h *handover) close() {

@@ -6,15 +6,15 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/console"
-	"github.com/walproxy/walproxy/internal/upstream"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
 // proxy is a console connection, and what the proxy last said of itself.
 type proxy struct {
-	conninfo upstream.Conninfo
-	host     upstream.Host
+	conninfo connstring.Conninfo
+	host     connstring.Host
 	client   *console.Client
 
 	instance       string

@@ -9,7 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -28,11 +29,11 @@ var session = map[string]string{
 // kind that takes both SQL and replication commands, since only IDENTIFY_SYSTEM
 // gives a position together with its timeline.
 type standby struct {
-	conninfo upstream.Conninfo
-	host     upstream.Host
+	conninfo connstring.Conninfo
+	host     connstring.Host
 	// idleLimit frees the lock if the handover's host dies.
 	idleLimit time.Duration
-	conn      *upstream.Conn
+	conn      *pgclient.Conn
 	// changed is set while its settings may be this handover's, or an earlier one's.
 	changed bool
 }
@@ -75,7 +76,7 @@ func (s *standby) connect(ctx context.Context) error {
 	}
 	maps.Copy(config.RuntimeParams, map[string]string{"replication": "database", "application_name": "walproxy handover"})
 	config.MaxProtocolMessageBodyLen = 16 << 20
-	if s.conn, err = upstream.Connect(ctx, s.host, config); err != nil {
+	if s.conn, err = pgclient.Connect(ctx, s.host, config); err != nil {
 		return fmt.Errorf("--standby: %w", err)
 	}
 	switch {

@@ -11,6 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
+const prefix = "walproxy_"
+
 // mostScrapes bounds the memory that an endpoint without a login can be made to use.
 const mostScrapes = 8
 
@@ -62,7 +64,7 @@ func (s *Scrape) describe(name, help string, labels []string) *prometheus.Desc {
 		for i := 0; i < len(labels); i += 2 {
 			names = append(names, labels[i])
 		}
-		s.descriptions[name] = prometheus.NewDesc("walproxy_"+name, help, names, nil)
+		s.descriptions[name] = prometheus.NewDesc(prefix+name, help, names, nil)
 	}
 	return s.descriptions[name]
 }

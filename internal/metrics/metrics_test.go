@@ -9,13 +9,13 @@ import (
 )
 
 func TestExposition(t *testing.T) {
-	var h Histogram
+	h := NewHistogram("wait_seconds", "Help.")
 	for _, d := range []time.Duration{0, time.Millisecond, time.Millisecond + 1, time.Minute} {
-		h.Observe(d)
+		h.Observe(d.Seconds())
 	}
 	response := httptest.NewRecorder()
 	Handler(func(m *Scrape) {
-		m.Histogram("wait_seconds", "Help.", &h)
+		m.Histogram(h)
 		m.Flag("named", "Help.", true, "name", "a\"}\n\\\xff")
 	}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	for _, line := range []string{

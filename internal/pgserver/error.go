@@ -8,6 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/walproxy/walproxy/protocol"
 )
 
 const (
@@ -33,9 +35,9 @@ func Errorf(code, format string, args ...any) *Error {
 
 func (e *Error) Error() string { return e.Message }
 
-// SendError sends err with severity ERROR, and no ReadyForQuery. An *Error or
-// a *pgconn.PgError in its chain is sent with its own fields, anything else
-// as XX000.
+// SendError sends err with severity ERROR, and no ReadyForQuery. An *Error,
+// a *protocol.CommandError or a *pgconn.PgError in its chain is sent with its
+// own fields, anything else as XX000.
 func (c *Conn) SendError(err error) error { return c.Send(errorResponse("ERROR", err)) }
 
 // SendNotice passes on another server's notice.
@@ -55,12 +57,15 @@ func (c *Conn) Fatal(err error) {
 func errorResponse(severity string, err error) *pgproto3.ErrorResponse {
 	var (
 		own      *Error
+		refused  *protocol.CommandError
 		upstream *pgconn.PgError
 		response pgproto3.ErrorResponse
 	)
 	switch {
 	case errors.As(err, &own):
 		response = pgproto3.ErrorResponse{Code: own.Code, Message: cString(own.Message), Hint: cString(own.Hint)}
+	case errors.As(err, &refused):
+		response = pgproto3.ErrorResponse{Code: refused.Code, Message: cString(refused.Message)}
 	case errors.As(err, &upstream):
 		response = pgproto3.ErrorResponse{
 			Code: upstream.Code, Message: upstream.Message, Detail: upstream.Detail, Hint: upstream.Hint,

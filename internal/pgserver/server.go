@@ -18,6 +18,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/walproxy/walproxy/internal/backoff"
 	"github.com/walproxy/walproxy/internal/config"
 )
 
@@ -105,11 +106,12 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, local bool, h
 		_ = listener.Close()
 	})
 
-	for delay := minAcceptDelay; ; {
+	delay := backoff.Delay{First: minAcceptDelay, Longest: maxAcceptDelay}
+	for {
 		socket, err := listener.Accept()
 		switch {
 		case err == nil:
-			delay = minAcceptDelay
+			delay.Reset()
 			if l := s.admit(socket, local); l != nil {
 				running.Go(func() { s.run(ctx, l, handle) })
 			}
@@ -120,11 +122,7 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, local bool, h
 		default:
 			// Usually out of file descriptors, which passes as clients leave.
 			s.log.Warn("cannot accept a connection; retrying", zap.Error(err))
-			select {
-			case <-ctx.Done():
-			case <-time.After(delay):
-			}
-			delay = min(2*delay, maxAcceptDelay)
+			backoff.Sleep(ctx, delay.Next())
 		}
 	}
 }

@@ -12,18 +12,15 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/walproxy/walproxy/internal/admin"
+	"github.com/walproxy/walproxy/internal/backoff"
 	"github.com/walproxy/walproxy/internal/config"
-	"github.com/walproxy/walproxy/internal/logging"
-	"github.com/walproxy/walproxy/internal/metrics"
-	"github.com/walproxy/walproxy/internal/reload"
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/daemon"
 )
 
 const (
@@ -35,11 +32,8 @@ const (
 
 // Server is one prefetcher.
 type Server struct {
-	configPath string
-	settings   atomic.Pointer[config.Prefetch]
-	host       upstream.Host
-	logger     *logging.Logger
-	reloads    reload.Tracker
+	daemon *daemon.Daemon[config.Prefetch]
+	host   connstring.Host
 
 	mu  sync.Mutex
 	doc Status
@@ -47,49 +41,32 @@ type Server struct {
 
 // New reads a config file.
 func New(configPath string) (*Server, error) {
-	settings, err := config.LoadPrefetch(configPath)
+	d, err := daemon.New(configPath, config.LoadPrefetch)
 	if err != nil {
 		return nil, err
 	}
-	hosts, err := upstream.Conninfo(settings.Conninfo).Hosts()
-	if err == nil && len(hosts) != 1 {
-		err = errors.New("it must name one host: the standby that runs in pgdata")
-	}
+	host, err := connstring.Conninfo(d.File().Conninfo).OnlyHost()
 	if err != nil {
-		return nil, fmt.Errorf("%s: conninfo: %w", configPath, err)
+		return nil, fmt.Errorf("%s: conninfo, for the standby that runs in pgdata: %w", configPath, err)
 	}
-	s := &Server{configPath: configPath, host: hosts[0], logger: logging.New(settings.Log), doc: Status{State: connecting}}
-	s.settings.Store(settings)
-	return s, nil
+	return &Server{daemon: d, host: host, doc: Status{State: connecting}}, nil
 }
 
 // Reload reads the config file again, and logs the outcome. After an error nothing has changed.
 func (s *Server) Reload() error {
-	_, err := s.reloads.Run(s.logger.Logger, func() ([]string, error) {
-		file, err := config.LoadPrefetch(s.configPath)
-		if err != nil {
-			return nil, err
-		}
-		restartKeys := config.KeepRunning(s.settings.Load(), file)
-		s.settings.Store(file)
-		s.logger.Apply(file.Log)
-		return restartKeys, nil
-	})
+	_, err := s.daemon.Reload(func(*config.Prefetch) error { return nil }) // each pass reads the settings anew
 	return err
 }
 
 // Run works until ctx ends. It fails if pgdata is not the server's, and outlasts anything else.
 func (s *Server) Run(ctx context.Context) error {
-	settings := s.settings.Load()
+	settings := s.daemon.File()
 	if _, err := readSystemID(settings.PGData); err != nil {
 		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		return admin.Serve(ctx, settings.Admin.Listen, s.logger.Logger, admin.Endpoints{
-			Ready: s.ready, Status: func() any { return s.status() }, Metrics: metrics.Handler(s.collect),
-		})
-	})
+	endpoints := daemon.Endpoints{Ready: s.ready, Status: func() any { return s.status() }, Collect: s.collect}
+	group.Go(func() error { return s.daemon.ServeAdmin(ctx, endpoints) })
 	group.Go(func() error {
 		for {
 			err := s.session(ctx)
@@ -99,7 +76,7 @@ func (s *Server) Run(ctx context.Context) error {
 			if ctx.Err() == nil {
 				s.lostServer(err)
 			}
-			if !rest(ctx, reconnectInterval) {
+			if !backoff.Sleep(ctx, reconnectInterval) {
 				return nil
 			}
 		}
@@ -112,15 +89,15 @@ func (s *Server) lostServer(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.doc.Error != cause.Error() {
-		s.logger.Warn("cannot follow the standby; trying again", zap.Error(cause))
+		s.daemon.Logger.Warn("cannot follow the standby; trying again", zap.Error(cause))
 	}
 	s.doc = Status{State: connecting, Error: cause.Error(), Counters: s.doc.Counters}
 }
 
 // session lasts as long as one connection, and so one life of the server.
 func (s *Server) session(ctx context.Context) error {
-	settings := s.settings.Load()
-	server, err := connect(ctx, upstream.Conninfo(settings.Conninfo), s.host)
+	settings := s.daemon.File()
+	server, err := connect(ctx, connstring.Conninfo(settings.Conninfo), s.host)
 	if err != nil {
 		return err
 	}
@@ -129,8 +106,8 @@ func (s *Server) session(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.logger.Info("connected to the standby", zap.Stringer("host", s.host), zap.String("pgdata", settings.PGData))
-	w := newWindow(cluster, s.status().Counters, s.logger.Logger)
+	s.daemon.Logger.Info("connected to the standby", zap.Stringer("host", s.host), zap.String("pgdata", settings.PGData))
+	w := newWindow(cluster, s.status().Counters, s.daemon.Logger)
 	defer w.settle()
 	for pause := shortestRest; ; {
 		replay, err := server.replay(ctx)
@@ -139,7 +116,7 @@ func (s *Server) session(ctx context.Context) error {
 		}
 		fetched, more := w.counters.Fetched, false
 		if replay.state == idle {
-			more = w.advance(ctx, replay.at, s.settings.Load())
+			more = w.advance(ctx, replay.at, s.daemon.File())
 		}
 		if !more {
 			w.settle()
@@ -150,18 +127,8 @@ func (s *Server) session(ctx context.Context) error {
 		} else if w.allCached() {
 			pause = longestRest
 		}
-		if !more && !rest(ctx, pause) {
+		if !more && !backoff.Sleep(ctx, pause) {
 			return ctx.Err()
 		}
-	}
-}
-
-// rest reports false if ctx ended first.
-func rest(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

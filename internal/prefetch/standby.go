@@ -13,7 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/upstream"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -41,9 +42,9 @@ type cluster struct {
 	layout                   wal.Layout
 }
 
-type standby struct{ *upstream.Conn }
+type standby struct{ *pgclient.Conn }
 
-func connect(ctx context.Context, conninfo upstream.Conninfo, host upstream.Host) (standby, error) {
+func connect(ctx context.Context, conninfo connstring.Conninfo, host connstring.Host) (standby, error) {
 	config, err := conninfo.Config(host)
 	if err != nil {
 		return standby{}, err
@@ -54,7 +55,7 @@ func connect(ctx context.Context, conninfo upstream.Conninfo, host upstream.Host
 	config.MaxProtocolMessageBodyLen = maxMessage
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	conn, err := upstream.Connect(ctx, host, config)
+	conn, err := pgclient.Connect(ctx, host, config)
 	return standby{conn}, err
 }
 

@@ -60,7 +60,7 @@ func (s *Server) publish(replay replay, w *window) {
 }
 
 func (s *Server) status() Status {
-	reloads := s.reloads.Status()
+	reloads := s.daemon.LastReload()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	doc := s.doc
@@ -93,5 +93,4 @@ func (s *Server) collect(m *metrics.Scrape) {
 	m.Counter("prefetch_reads_total", "Reads, each of one block or of several neighbours.", float64(doc.Reads))
 	m.Counter("prefetch_read_bytes_total", "The size of those reads, with the gaps that they span.", float64(doc.ReadBytes))
 	m.Counter("prefetch_overtaken_total", "Times that replay got ahead, and the prefetcher jumped to it.", float64(doc.Overtaken))
-	s.reloads.Collect(m)
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/status"
-	"github.com/walproxy/walproxy/internal/upstream"
 )
 
 // Choose returns the named slots, or all if there are no names.
@@ -40,7 +40,7 @@ func Import(ctx context.Context, client *console.Client, proxy status.Proxy, slo
 	switch {
 	case err == nil:
 		return "imported", nil
-	case upstream.HasCode(err, "55006"):
+	case pgclient.HasCode(err, "55006"):
 		return "skipped: already in use on the proxy", nil
 	case errors.As(err, &refusal) && refusal.Code == "58P01":
 		err = fmt.Errorf(missingWAL, refusal.Message, proxy.Upstream.Slot, slot.Name, slot.Restart)

@@ -11,8 +11,9 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/status"
-	"github.com/walproxy/walproxy/internal/upstream"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -36,7 +37,7 @@ type Slot struct {
 }
 
 // Read lists the physical slots of the server that a proxy follows.
-func Read(ctx context.Context, conninfo upstream.Conninfo, proxy status.Proxy) ([]Slot, error) {
+func Read(ctx context.Context, conninfo connstring.Conninfo, proxy status.Proxy) ([]Slot, error) {
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	conn, err := connect(ctx, conninfo, proxy.Upstream.Host)
@@ -64,12 +65,12 @@ func Read(ctx context.Context, conninfo upstream.Conninfo, proxy status.Proxy) (
 }
 
 // connect takes a conninfo's only host, or else the one that the proxy follows.
-func connect(ctx context.Context, conninfo upstream.Conninfo, followed string) (*upstream.Conn, error) {
+func connect(ctx context.Context, conninfo connstring.Conninfo, followed string) (*pgclient.Conn, error) {
 	hosts, err := conninfo.Hosts()
 	if err != nil {
 		return nil, err
 	}
-	chosen := slices.IndexFunc(hosts, func(host upstream.Host) bool { return len(hosts) == 1 || host.String() == followed })
+	chosen := slices.IndexFunc(hosts, func(host connstring.Host) bool { return len(hosts) == 1 || host.String() == followed })
 	if chosen < 0 {
 		return nil, errors.New("the conninfo has several hosts, and the proxy follows none of them")
 	}
@@ -78,11 +79,11 @@ func connect(ctx context.Context, conninfo upstream.Conninfo, followed string) (
 		return nil, err
 	}
 	config.MaxProtocolMessageBodyLen = maxMessage
-	return upstream.Connect(ctx, hosts[chosen], config)
+	return pgclient.Connect(ctx, hosts[chosen], config)
 }
 
 // sqlConfig supplies the database that a conninfo meant for replication lacks.
-func sqlConfig(conninfo upstream.Conninfo, host upstream.Host) (*pgconn.Config, error) {
+func sqlConfig(conninfo connstring.Conninfo, host connstring.Host) (*pgconn.Config, error) {
 	config, err := conninfo.Config(host)
 	if err == nil && (config.Database == "" || config.Database == "replication") {
 		return conninfo.With("dbname", "postgres").Config(host)

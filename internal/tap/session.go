@@ -2,10 +2,8 @@ package tap
 
 import (
 	"context"
-	"errors"
 	"strconv"
 
-	"github.com/jackc/pgx/v5/pgproto3"
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/pgserver"
@@ -24,45 +22,26 @@ func (s *Server) handle(ctx context.Context, conn *pgserver.Conn) {
 		conn.Fatal(errNotAProxy)
 		return
 	}
-	err := conn.Ready(map[string]string{protocol.ParamRole: "tap", "client_encoding": "UTF8", "integer_datetimes": "on"})
-	for err == nil {
-		var message pgproto3.FrontendMessage
-		if message, err = conn.Receive(); err != nil {
-			break
-		}
-		switch message := message.(type) {
-		case *pgproto3.Query:
-			err = s.query(ctx, conn, message.String)
-		case *pgproto3.Terminate:
-			return
-		default:
-			err = pgserver.Errorf("08P01", "extended query protocol not supported in a replication connection")
-		}
+	parameters := map[string]string{protocol.ParamRole: "tap", "client_encoding": "UTF8", "integer_datetimes": "on"}
+	if err := conn.Ready(parameters); err != nil {
+		return
 	}
-	if errors.As(err, new(*pgserver.Error)) {
-		conn.Fatal(err)
-	}
+	// A cancel request has nothing to stop here, so queries get the connection's own context.
+	err := conn.ServeQueries(ctx, func(_ context.Context, text string) error { return s.query(ctx, conn, text) })
+	conn.Goodbye(ctx, err)
 }
 
-// query returns an error only if the connection must end.
 func (s *Server) query(ctx context.Context, conn *pgserver.Conn, text string) error {
-	stream, refusal := s.run(conn, text)
-	if stream != nil {
-		fields := []zap.Field{zap.String("application_name", conn.ApplicationName()), zap.String("address", conn.Address())}
-		s.logger.Info("a proxy started streaming", fields...)
-		err := stream.run(ctx)
-		s.logger.Info("a proxy stopped streaming", append(fields, zap.NamedError("reason", err))...)
+	stream, err := s.run(conn, text)
+	if stream == nil {
 		return err
 	}
-	if refused := new(protocol.CommandError); errors.As(refusal, &refused) {
-		refusal = pgserver.Errorf(refused.Code, "%s", refused.Message)
-	}
-	if refusal != nil {
-		if err := conn.SendError(refusal); err != nil {
-			return err
-		}
-	}
-	return conn.Send(&pgproto3.ReadyForQuery{TxStatus: 'I'})
+	logger := s.daemon.Logger.With(
+		zap.String("application_name", conn.ApplicationName()), zap.String("address", conn.Address()))
+	logger.Info("a proxy started streaming")
+	err = stream.run(ctx)
+	logger.Info("a proxy stopped streaming", zap.NamedError("reason", err))
+	return pgserver.HangUpSilently(err)
 }
 
 // run answers a command, or returns the stream that it asks for.
@@ -71,7 +50,7 @@ func (s *Server) run(conn *pgserver.Conn, text string) (*stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	layout, timeline, err := identify(s.settings.WALDir)
+	layout, timeline, err := identify(s.walDir())
 	if err != nil {
 		return nil, pgserver.Errorf("58030", "%v", err)
 	}
@@ -87,5 +66,5 @@ func (s *Server) run(conn *pgserver.Conn, text string) (*stream, error) {
 	if command.Timeline != 0 {
 		timeline = command.Timeline
 	}
-	return s.newStream(conn, &segments{dir: s.settings.WALDir, layout: layout, timeline: timeline}, command.Start, window)
+	return s.newStream(conn, &segments{dir: s.walDir(), layout: layout, timeline: timeline}, command.Start, window)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/walproxy/walproxy/internal/daemon"
 	"github.com/walproxy/walproxy/internal/metrics"
 	"github.com/walproxy/walproxy/internal/status"
 )
@@ -26,7 +27,7 @@ type Client struct {
 }
 
 func (s *Server) status() Status {
-	doc := Status{SentBytes: s.sentBytes.Load(), Clients: []Client{}, Logins: s.front.Stats().Status(), Reload: s.reloads.Status()}
+	doc := Status{SentBytes: s.sentBytes.Load(), Clients: []Client{}, Logins: daemon.Logins(s.front), Reload: s.daemon.LastReload()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for stream := range s.streams {
@@ -47,6 +48,5 @@ func (s *Server) collect(m *metrics.Scrape) {
 	m.Gauge("tap_clients", "Proxies streaming from the tap.", float64(len(doc.Clients)))
 	m.Gauge("tap_position_bytes", "The furthest position sent to a connected proxy.", float64(furthest))
 	m.Counter("tap_sent_bytes_total", "Early WAL sent, before compression.", float64(doc.SentBytes))
-	s.front.Stats().Collect(m)
-	s.reloads.Collect(m)
+	daemon.CollectLogins(m, doc.Logins)
 }

@@ -6,28 +6,21 @@ package tap
 import (
 	"context"
 	"fmt"
-	"net"
 	"sync"
 	"sync/atomic"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/walproxy/walproxy/internal/admin"
 	"github.com/walproxy/walproxy/internal/config"
-	"github.com/walproxy/walproxy/internal/logging"
-	"github.com/walproxy/walproxy/internal/metrics"
+	"github.com/walproxy/walproxy/internal/daemon"
 	"github.com/walproxy/walproxy/internal/pgserver"
-	"github.com/walproxy/walproxy/internal/reload"
 )
 
 // Server is one tap.
 type Server struct {
-	configPath string
-	settings   *config.Tap // as at start
-	logger     *logging.Logger
-	front      *pgserver.Server
-	reloads    reload.Tracker
+	daemon *daemon.Daemon[config.Tap]
+	front  *pgserver.Server
 
 	sentBytes atomic.Uint64
 
@@ -37,19 +30,15 @@ type Server struct {
 
 // New reads a config file.
 func New(configPath string) (*Server, error) {
-	settings, err := config.LoadTap(configPath)
+	d, err := daemon.New(configPath, config.LoadTap)
 	if err != nil {
 		return nil, err
 	}
-	policy, err := pgserver.NewPolicy(settings.Access)
+	policy, err := pgserver.NewPolicy(d.File().Access)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", configPath, err)
 	}
-	logger := logging.New(settings.Log)
-	return &Server{
-		configPath: configPath, settings: settings, logger: logger,
-		front: pgserver.New(logger.Logger, policy), streams: map[*stream]struct{}{},
-	}, nil
+	return &Server{daemon: d, front: pgserver.New(d.Logger, policy), streams: map[*stream]struct{}{}}, nil
 }
 
 // Run serves until ctx ends.
@@ -57,22 +46,32 @@ func (s *Server) Run(ctx context.Context) error {
 	if err := s.ready(); err != nil {
 		return err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.settings.Listen)
+	listener, err := s.daemon.Listen(ctx, s.daemon.File().Listen, zap.String("wal_dir", s.walDir()))
 	if err != nil {
-		return fmt.Errorf("listen: %w", err)
+		return err
 	}
-	s.logger.Info("listening", zap.Stringer("address", listener.Addr()), zap.String("wal_dir", s.settings.WALDir))
+	endpoints := daemon.Endpoints{Ready: s.ready, Status: func() any { return s.status() }, Collect: s.collect}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.front.Serve(ctx, listener, s.handle) })
-	group.Go(func() error {
-		return admin.Serve(ctx, s.settings.Admin.Listen, s.logger.Logger, admin.Endpoints{
-			Ready: s.ready, Status: func() any { return s.status() }, Metrics: metrics.Handler(s.collect),
-		})
-	})
+	group.Go(func() error { return s.daemon.ServeAdmin(ctx, endpoints) })
 	return group.Wait()
 }
 
+// Reload reads the config file again, and logs the outcome. After an error nothing has changed.
+func (s *Server) Reload() error {
+	_, err := s.daemon.Reload(func(file *config.Tap) error {
+		policy, err := pgserver.NewPolicy(file.Access)
+		if err == nil {
+			s.front.SetPolicy(policy)
+		}
+		return err
+	})
+	return err
+}
+
+func (s *Server) walDir() string { return s.daemon.File().WALDir }
+
 func (s *Server) ready() error {
-	_, _, err := identify(s.settings.WALDir)
+	_, _, err := identify(s.walDir())
 	return err
 }

@@ -1,4 +1,6 @@
-package upstream
+// Package pgclient is walproxy's side of every connection that it opens: to a
+// PostgreSQL server, another proxy or a tap. It runs commands and carries the stream.
+package pgclient
 
 import (
 	"context"
@@ -12,6 +14,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/socket"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
@@ -28,11 +31,11 @@ const (
 // Conn is a physical replication connection between commands.
 type Conn struct {
 	*pgconn.PgConn
-	Host Host
+	Host connstring.Host
 }
 
 // ReplicationConfig is Config for a physical replication connection.
-func (c Conninfo) ReplicationConfig(host Host, params map[string]string) (*pgconn.Config, error) {
+func ReplicationConfig(c connstring.Conninfo, host connstring.Host, params map[string]string) (*pgconn.Config, error) {
 	config, err := c.With("dbname", "replication").Config(host) // as libpq looks it up in the password file
 	if err != nil {
 		return nil, err
@@ -48,8 +51,8 @@ func (c Conninfo) ReplicationConfig(host Host, params map[string]string) (*pgcon
 }
 
 // Dial opens a physical replication connection, with more startup parameters.
-func (c Conninfo) Dial(ctx context.Context, host Host, params map[string]string) (*Conn, error) {
-	config, err := c.ReplicationConfig(host, params)
+func Dial(ctx context.Context, c connstring.Conninfo, host connstring.Host, params map[string]string) (*Conn, error) {
+	config, err := ReplicationConfig(c, host, params)
 	if err != nil {
 		return nil, err
 	}
@@ -57,12 +60,12 @@ func (c Conninfo) Dial(ctx context.Context, host Host, params map[string]string)
 }
 
 // DialTap is Dial for a tap, which takes the password that is used for its primary.
-func (c Conninfo) DialTap(ctx context.Context, tap, primary Host, params map[string]string) (*Conn, error) {
-	config, err := c.ReplicationConfig(primary, nil)
+func DialTap(ctx context.Context, c connstring.Conninfo, tap, primary connstring.Host, params map[string]string) (*Conn, error) {
+	config, err := ReplicationConfig(c, primary, nil)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := c.With("password", config.Password).Dial(ctx, tap, params)
+	conn, err := Dial(ctx, c.With("password", config.Password), tap, params)
 	if err == nil && conn.Role() != "tap" {
 		conn.Close()
 		return nil, fmt.Errorf("%s is not a walproxy tap", tap)
@@ -71,7 +74,7 @@ func (c Conninfo) DialTap(ctx context.Context, tap, primary Host, params map[str
 }
 
 // Connect is Dial for a config that the caller has adjusted.
-func Connect(ctx context.Context, host Host, config *pgconn.Config) (*Conn, error) {
+func Connect(ctx context.Context, host connstring.Host, config *pgconn.Config) (*Conn, error) {
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	var refusal *pgconn.PgError
 	if errors.As(err, &refusal) { // more telling than the list of attempts

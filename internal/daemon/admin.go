@@ -1,5 +1,4 @@
-// Package admin serves the read-only HTTP endpoints of a long-running subcommand.
-package admin
+package daemon
 
 import (
 	"context"
@@ -11,28 +10,30 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/walproxy/walproxy/internal/metrics"
 )
 
 // Endpoints are what a process has to show.
 type Endpoints struct {
 	// Ready returns why the process cannot serve yet, or nil.
-	Ready  func() error
-	Status func() any
-	// Metrics, if set, serves /metrics.
-	Metrics http.Handler
+	Ready   func() error
+	Status  func() any
+	Collect func(*metrics.Scrape)
 }
 
-// Serve answers on an address until ctx ends. With no address it returns at once.
-func Serve(ctx context.Context, address string, logger *zap.Logger, endpoints Endpoints) error {
-	if address == "" {
+// ServeAdmin answers on admin.listen until ctx ends. With no address it returns at once.
+func (d *Daemon[Kind]) ServeAdmin(ctx context.Context, endpoints Endpoints) error {
+	_, admin := (*d.File()).Common()
+	if admin.Listen == "" {
 		return nil
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", admin.Listen)
 	if err != nil {
 		return fmt.Errorf("admin.listen: %w", err)
 	}
 	server := &http.Server{
-		Handler: endpoints.handler(), ErrorLog: zap.NewStdLog(logger), MaxHeaderBytes: 16 << 10,
+		Handler: d.handler(endpoints), ErrorLog: zap.NewStdLog(d.Logger), MaxHeaderBytes: 16 << 10,
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
@@ -43,7 +44,7 @@ func Serve(ctx context.Context, address string, logger *zap.Logger, endpoints En
 }
 
 // handler ignores failed writes: they mean that the client has gone.
-func (e Endpoints) handler() http.Handler {
+func (d *Daemon[Kind]) handler(e Endpoints) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
@@ -59,8 +60,11 @@ func (e Endpoints) handler() http.Handler {
 		encoder.SetIndent("", "  ")
 		_ = encoder.Encode(e.Status())
 	})
-	if e.Metrics != nil {
-		mux.Handle("GET /metrics", e.Metrics)
-	}
+	mux.Handle("GET /metrics", metrics.Handler(func(m *metrics.Scrape) {
+		e.Collect(m)
+		last := d.LastReload()
+		m.Flag("reload_failed", "Whether the last reload was refused.", last.Error != "")
+		m.Flag("restart_pending", "Whether a reload found changed keys that need a restart.", len(last.RestartKeys) > 0)
+	}))
 	return mux
 }

@@ -1,9 +1,11 @@
-package upstream
+package pgclient
 
 import (
 	"maps"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/walproxy/walproxy/internal/connstring"
 )
 
 // Login is someone other than the conninfo's user.
@@ -16,8 +18,8 @@ type Login struct {
 // ConfigFor returns the settings for an SQL or logical connection on behalf of
 // someone else. It keeps the way to the host and what is asked of the server,
 // and nothing that identifies the conninfo's own user or shapes its sessions.
-func (c Conninfo) ConfigFor(host Host, login Login) (*pgconn.Config, error) {
-	config, err := c.ReplicationConfig(host, nil)
+func ConfigFor(c connstring.Conninfo, host connstring.Host, login Login) (*pgconn.Config, error) {
+	config, err := ReplicationConfig(c, host, nil)
 	if err != nil {
 		return nil, err
 	}

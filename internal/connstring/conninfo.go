@@ -1,6 +1,5 @@
-// Package upstream is the client side of the replication protocol: it connects
-// to a primary, a proxy or a tap, runs commands, and carries the stream.
-package upstream
+// Package connstring reads libpq connection strings, and gives the settings for each of their hosts.
+package connstring
 
 import (
 	"context"
@@ -112,6 +111,18 @@ func (c Conninfo) Hosts() ([]Host, error) {
 		}
 	}
 	return hosts, nil
+}
+
+// OnlyHost is Hosts for a conninfo that must name one.
+func (c Conninfo) OnlyHost() (Host, error) {
+	hosts, err := c.Hosts()
+	if err != nil {
+		return Host{}, err
+	}
+	if len(hosts) != 1 {
+		return Host{}, fmt.Errorf("the conninfo names %d hosts, and must name one host", len(hosts))
+	}
+	return hosts[0], nil
 }
 
 // refuseUnenforced rejects demands for security that pgconn cannot meet.

@@ -1,17 +1,11 @@
-package upstream
+package connstring
 
 import (
-	"crypto/tls"
-	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func TestHosts(t *testing.T) {
@@ -28,7 +22,7 @@ func TestHosts(t *testing.T) {
 			t.Errorf("%s: got %#v, %v", conninfo, got, err)
 		}
 		for _, host := range got {
-			if config, err := conninfo.ReplicationConfig(host, nil); err != nil || config.Host != host.Name || config.Port != host.Port {
+			if config, err := conninfo.Config(host); err != nil || config.Host != host.Name || config.Port != host.Port {
 				t.Errorf("%s has no config for %s: %v", conninfo, host, err)
 			}
 		}
@@ -49,56 +43,6 @@ func TestRefusalsKeepThePasswordSecret(t *testing.T) {
 		"password=hunter2 ssl_min_protocol_version=1.3": "not a TLS version",
 	} {
 		if _, err := conninfo.Hosts(); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("%s: %v", conninfo, err)
-		}
-	}
-}
-
-func TestEachHostHasItsOwnPasswordAndTLSName(t *testing.T) {
-	t.Setenv("PGPASSWORD", "")
-	passfile := filepath.Join(t.TempDir(), "pgpass")
-	lines := "a:1:postgres:u:wrong\na:1:replication:u:first\nb:2:*:u:se\\:co\\\\nd\n"
-	if err := os.WriteFile(passfile, []byte(lines), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	conninfo := Conninfo("postgres://u@a:1,b:2/postgres?sslmode=verify-full&ssl_min_protocol_version=tlsv1.3").With("passfile", passfile)
-	for host, password := range map[Host]string{{Name: "a", Port: 1}: "first", {Name: "b", Port: 2}: `se:co\nd`} {
-		config, err := conninfo.ReplicationConfig(host, nil)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if config.Password != password || config.TLSConfig.ServerName != host.Name || config.TLSConfig.MinVersion != tls.VersionTLS13 {
-			t.Errorf("%s gets password %q, TLS name %q and least version %#x", host, config.Password, config.TLSConfig.ServerName, config.TLSConfig.MinVersion)
-		}
-	}
-}
-
-func TestWhatLibpqTakesConnects(t *testing.T) {
-	bed := testbed.New(t)
-	server := bed.Primary("primary")
-	const password = `a b'c\d"e@f:g/h?i=j&%é=`
-	server.SQL(fmt.Sprintf("alter role %s password $$%s$$", testbed.User, password))
-	direct := Conninfo(testbed.Conninfo(server)).With("password", password)
-	settings, err := os.ReadFile(filepath.Join(bed.BaseBackup("backup", server, testbed.Args("-R", "-d", string(direct))), "postgresql.auto.conf"))
-	bed.Must(err)
-	written := regexp.MustCompile(`primary_conninfo = '(.*)'`).FindSubmatch(settings)[1]
-
-	for _, conninfo := range []Conninfo{
-		Conninfo(strings.NewReplacer(`''`, `'`, `\\`, `\`).Replace(string(written))),
-		direct + " keepalives=1 keepalives_idle=5 tcp_user_timeout=9000 client_encoding=auto fallback_application_name=x " +
-			"options='-c statement_timeout=0' target_session_attrs=read-write replication=database application_name=",
-		direct + " host=primary.invalid hostaddr=127.0.0.1",
-		Conninfo(fmt.Sprintf("postgresql://%s:%s@%s", testbed.User, `a%20b'c\d"e%40f:g%2Fh?i=j&%25é=`, server.Addr())),
-	} {
-		bed.Run("psql", string(conninfo.With("dbname", "postgres")), "-Xc", "select") // libpq is the judge of what is valid
-		hosts, err := conninfo.Hosts()
-		bed.Must(err)
-		conn, err := conninfo.Dial(t.Context(), hosts[0], nil)
-		if err == nil {
-			_, err = conn.Identify(t.Context())
-			conn.Close()
-		}
-		if err != nil {
 			t.Errorf("%s: %v", conninfo, err)
 		}
 	}
