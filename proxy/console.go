@@ -2,16 +2,13 @@ package proxy
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"net"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleproto"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/protocol"
 )
@@ -37,11 +34,7 @@ var consoleCommands []consoleCommand
 
 // listenConsole opens the Unix socket in data_dir. The caller holds the directory's lock.
 func (s *Server) listenConsole(ctx context.Context) (net.Listener, error) {
-	path := s.dir.Path(console.SocketName)
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	return console.Listen(ctx, string(s.dir))
+	return consoleproto.Listen(ctx, string(s.dir))
 }
 
 func (s *Server) serveConsole(ctx context.Context, conn *pgserver.Conn) error {
@@ -66,7 +59,7 @@ func (s *Server) serveConsole(ctx context.Context, conn *pgserver.Conn) error {
 }
 
 func (s *Server) consoleQuery(ctx context.Context, conn *pgserver.Conn, text string) error {
-	words, err := console.Split(text)
+	words, err := consoleproto.Split(text)
 	if err != nil {
 		return pgserver.Errorf("42601", "%v", err)
 	}
@@ -101,6 +94,6 @@ func findConsoleCommand(words []string) (consoleCommand, []string, error) {
 		return command, arguments, nil
 	}
 	return consoleCommand{}, nil, &pgserver.Error{
-		Code: "42601", Message: "unknown console command " + console.Quote(strings.Join(words[:min(2, len(words))], " ")), Hint: "SHOW HELP lists the commands.",
+		Code: "42601", Message: "unknown console command " + consoleproto.Quote(strings.Join(words[:min(2, len(words))], " ")), Hint: "SHOW HELP lists the commands.",
 	}
 }

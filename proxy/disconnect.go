@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleproto"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/status"
 )
@@ -21,7 +21,7 @@ func disconnectCommand(ctx context.Context, s *Server, arguments []string) (tabl
 	chosen := chooseStreams(s.streams.all(), arguments[0])
 	if len(chosen) == 0 {
 		return table{}, &pgserver.Error{
-			Code: "42704", Message: "no client has the id or application_name " + console.Quote(arguments[0]), Hint: "SHOW CLIENTS lists them.",
+			Code: "42704", Message: "no client has the id or application_name " + consoleproto.Quote(arguments[0]), Hint: "SHOW CLIENTS lists them.",
 		}
 	}
 	var clients []status.Client

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleproto"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/protocol"
 )
@@ -46,7 +46,7 @@ func (s *Server) handle(ctx context.Context, conn *pgserver.Conn) {
 	mode, err := conn.Replication()
 	switch {
 	case err != nil:
-	case conn.Local, mode == pgserver.SQL && conn.Params["database"] == console.Database:
+	case conn.Local, mode == pgserver.SQL && conn.Params["database"] == consoleproto.Database:
 		err = s.serveConsole(ctx, conn)
 	case mode != pgserver.Physical:
 		err = s.passThrough(ctx, conn, mode)

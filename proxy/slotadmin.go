@@ -9,7 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleproto"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/internal/wal"
@@ -80,7 +80,7 @@ func importSlotCommand(_ context.Context, s *Server, arguments []string) (table,
 	var ids [2]uint64
 	for i, text := range arguments[2:] {
 		if ids[i], err = strconv.ParseUint(text, 10, 64); err != nil || (ids[i] != 0 && uint32(ids[i]) < firstNormalXID) {
-			return table{}, pgserver.Errorf("22P02", "%s is not a transaction id with its epoch, or 0", console.Quote(text))
+			return table{}, pgserver.Errorf("22P02", "%s is not a transaction id with its epoch, or 0", consoleproto.Quote(text))
 		}
 	}
 	return s.editSlot(arguments[0], "imported a replication slot", func(slot *slot, _ bool, state buffer.State) error {
@@ -150,7 +150,7 @@ func optionalPosition(arguments []string) (lsn, error) {
 func parsePosition(text string) (lsn, error) {
 	at, err := wal.ParseLSN(text)
 	if err != nil {
-		return 0, pgserver.Errorf("22P02", "%s is not a position such as 16/B374D848", console.Quote(text))
+		return 0, pgserver.Errorf("22P02", "%s is not a position such as 16/B374D848", consoleproto.Quote(text))
 	}
 	return at, nil
 }

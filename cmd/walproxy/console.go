@@ -8,7 +8,7 @@ import (
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
@@ -30,21 +30,21 @@ func consoleFlags(command *cobra.Command) *consoleTarget {
 }
 
 // dial opens the proxy's console.
-func (t *consoleTarget) dial(ctx context.Context) (*console.Client, error) {
+func (t *consoleTarget) dial(ctx context.Context) (*consoleclient.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, consoleTimeout)
 	defer cancel()
 	if t.proxy != "" {
-		return console.Dial(ctx, connstring.Conninfo(t.proxy))
+		return consoleclient.Dial(ctx, connstring.Conninfo(t.proxy))
 	}
 	dir, err := config.LoadDataDir(t.config)
 	if err != nil {
 		return nil, err
 	}
-	return console.DialLocal(ctx, dir)
+	return consoleclient.DialLocal(ctx, dir)
 }
 
 // run sends one console command over a connection of its own.
-func (t *consoleTarget) run(ctx context.Context, command string, arguments ...any) ([]console.Row, error) {
+func (t *consoleTarget) run(ctx context.Context, command string, arguments ...any) ([]consoleclient.Row, error) {
 	client, err := t.dial(ctx)
 	if err != nil {
 		return nil, err

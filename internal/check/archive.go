@@ -7,7 +7,7 @@ import (
 
 	"github.com/walproxy/walproxy/internal/archive"
 	"github.com/walproxy/walproxy/internal/config"
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
@@ -33,7 +33,7 @@ func checkArchive(ctx context.Context, in *inspection) {
 
 func checkArchiver(ctx context.Context, in *inspection) *status.Archive {
 	var doc status.Proxy
-	client, err := console.DialLocal(ctx, in.file.DataDir)
+	client, err := consoleclient.DialLocal(ctx, in.file.DataDir)
 	if err == nil {
 		defer client.Close()
 		doc, _, err = client.Status(ctx)

@@ -18,7 +18,7 @@ import (
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -114,7 +114,7 @@ func inspectProxy(ctx context.Context, path string, file *config.Run) *Report {
 func reachProxy(ctx context.Context, dataDir string) error {
 	ctx, cancel := context.WithTimeout(ctx, topicTimeout)
 	defer cancel()
-	client, err := console.DialLocal(ctx, dataDir)
+	client, err := consoleclient.DialLocal(ctx, dataDir)
 	if err == nil {
 		client.Close()
 	}

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"github.com/walproxy/walproxy/internal/connstring"
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -15,7 +15,7 @@ import (
 type proxy struct {
 	conninfo connstring.Conninfo
 	host     connstring.Host
-	client   *console.Client
+	client   *consoleclient.Client
 
 	instance       string
 	systemID       uint64
@@ -31,9 +31,9 @@ func holdings(proxies []*proxy) (all []*holding) {
 }
 
 // run connects anew after any failure.
-func (p *proxy) run(ctx context.Context, command string, arguments ...any) (rows []console.Row, err error) {
+func (p *proxy) run(ctx context.Context, command string, arguments ...any) (rows []consoleclient.Row, err error) {
 	if p.client == nil {
-		if p.client, err = console.Dial(ctx, p.conninfo); err != nil {
+		if p.client, err = consoleclient.Dial(ctx, p.conninfo); err != nil {
 			return nil, err
 		}
 	}
@@ -44,7 +44,7 @@ func (p *proxy) run(ctx context.Context, command string, arguments ...any) (rows
 	return rows, nil
 }
 
-func (p *proxy) row(ctx context.Context, command string, arguments ...any) (console.Row, error) {
+func (p *proxy) row(ctx context.Context, command string, arguments ...any) (consoleclient.Row, error) {
 	rows, err := p.run(ctx, command, arguments...)
 	if err != nil {
 		return nil, err

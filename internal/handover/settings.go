@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleproto"
 )
 
 // A handover changes the standby through ALTER SYSTEM. What postgresql.auto.conf
@@ -105,7 +105,7 @@ func (s *standby) pointAt(ctx context.Context, p *proxy, name string) error {
 
 func temporaryConninfo(p *proxy, name string, originals autoConf) (string, error) {
 	// The user and the password may have come from our environment or password file.
-	login, err := p.conninfo.With("dbname", console.Database).Config(p.host)
+	login, err := p.conninfo.With("dbname", consoleproto.Database).Config(p.host)
 	if err != nil {
 		return "", err
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/walproxy/walproxy/internal/console"
+	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/status"
 )
@@ -26,7 +26,7 @@ func Choose(slots []Slot, names []string) ([]Slot, error) {
 }
 
 // Import makes the proxy keep what a slot keeps, and says in a few words how that went.
-func Import(ctx context.Context, client *console.Client, proxy status.Proxy, slot Slot) (outcome string, err error) {
+func Import(ctx context.Context, client *consoleclient.Client, proxy status.Proxy, slot Slot) (outcome string, err error) {
 	switch {
 	case slot.Name == proxy.Upstream.Slot:
 		return "skipped: the proxy's own", nil

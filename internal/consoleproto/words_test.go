@@ -1,4 +1,4 @@
-package console
+package consoleproto
 
 import (
 	"slices"
