@@ -11,7 +11,7 @@ import (
 
 // Feed is one upstream connection's hand on the log. The connection must start
 // at Start: it sends the last segment again, and so proves that it continues
-// this log. The caller acknowledges nothing to it until it has.
+// this log. Positions acknowledges nothing to it until it has.
 type Feed struct {
 	log   *Log
 	start lsn
@@ -23,6 +23,15 @@ type Feed struct {
 	filler lsn
 	// link has scanned up to start, until the first bytes have been checked against it.
 	link *wal.Scanner
+
+	// The proof's terms are guarded by Log.mu, and each moves one way only.
+
+	// mustMatch is where the log was confirmed when the feed began.
+	mustMatch lsn
+	// upstreamEnd is where the upstream says that its WAL ends, or endOfLog.
+	upstreamEnd lsn
+	// tookMessage is set once a message has passed every check.
+	tookMessage bool
 }
 
 // Follow starts a feed on the current timeline and ends any earlier one. It
@@ -38,7 +47,7 @@ func (l *Log) Follow() (*Feed, error) {
 		return nil, err
 	}
 	start := l.layout.SegmentStart(p.confirmed)
-	f := &Feed{log: l, start: start, next: start, confirmed: start}
+	f := &Feed{log: l, start: start, next: start, confirmed: start, mustMatch: p.confirmed, upstreamEnd: endOfLog}
 	if start == p.confirmed && p.anchor < start {
 		f.link = wal.NewScanner(l.layout, l.History().Timeline, p.anchor)
 		if l.checker.each(p.anchor, start, func(p []byte, _ lsn) error { return f.link.Feed(p, nil) }) != nil {
@@ -74,14 +83,48 @@ func (l *Log) setFeed(f *Feed) {
 // Start is where the connection must begin.
 func (f *Feed) Start() pglogrepl.LSN { return f.start }
 
+// UpstreamEndsAt gives the flush position that the upstream stated in
+// IDENTIFY_SYSTEM, so that one with nothing to send can be proven. It is optional.
+func (f *Feed) UpstreamEndsAt(flushed pglogrepl.LSN) {
+	f.log.mu.Lock()
+	defer f.log.mu.Unlock()
+	f.upstreamEnd = min(f.upstreamEnd, flushed)
+}
+
+// Proven reports whether the upstream has shown that it continues this log.
+// Once true it stays so. Any goroutine may call it.
+func (f *Feed) Proven() bool {
+	f.log.mu.Lock()
+	defer f.log.mu.Unlock()
+	return f.proven()
+}
+
+// proven needs Log.mu. Any earlier, even the position at which the stream began
+// could release commits of another history, which the log lacks.
+//
+// A log that is confirmed exactly to a segment's end has no bytes to match. It
+// waits for the first message, which checkLink judges, unless none is due.
+func (f *Feed) proven() bool {
+	matched := f.confirmed >= f.mustMatch
+	linked := f.tookMessage || f.confirmed >= f.upstreamEnd
+	return matched && linked
+}
+
+// noteMessage counts a message that confirms nothing towards the proof.
+func (f *Feed) noteMessage() {
+	f.log.mu.Lock()
+	defer f.log.mu.Unlock()
+	f.tookMessage = true
+}
+
 // Positions returns how far this connection has confirmed the log, and the
-// flush position that may be reported to it: zero while the log is fenced, and
-// once it has failed or ended this Feed.
+// flush position that may be reported to it: zero until it is proven, while the
+// log is fenced, and once the log has failed or ended this Feed.
 func (f *Feed) Positions() (confirmed, acknowledgeable pglogrepl.LSN) {
 	l := f.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.err != nil || l.pos.fenced() || l.feed != f {
+	if !f.proven() || l.err != nil || l.pos.fenced() || l.feed != f {
 		return f.confirmed, 0
 	}
 	return f.confirmed, min(f.confirmed, l.pos.acknowledgeable())
@@ -171,6 +214,7 @@ func (f *Feed) confirm(end, held lsn) {
 	l := f.log
 	l.mu.Lock()
 	f.confirmed = end
+	f.tookMessage = true
 	l.pos.confirm(end, uint64(max(held, l.pos.confirmed)-l.pos.confirmed))
 	wantMark := l.wantsMark()
 	l.mu.Unlock()
@@ -198,6 +242,7 @@ func (f *Feed) Early(at pglogrepl.LSN, data []byte) error {
 		return err
 	}
 	f.next += lsn(len(data))
+	f.noteMessage()
 	return nil
 }
 
@@ -230,7 +275,10 @@ func (f *Feed) Retract(to pglogrepl.LSN) error {
 	}
 	f.next = to
 	if from := max(to, p.vouched(), p.released); from < p.received {
-		return l.retract(from, "the upstream proxy retracted it")
+		if err := l.retract(from, "the upstream proxy retracted it"); err != nil {
+			return err
+		}
 	}
+	f.noteMessage()
 	return nil
 }

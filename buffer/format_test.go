@@ -7,17 +7,13 @@ import (
 	"slices"
 	"testing"
 
-	"go.uber.org/zap"
-
 	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/clock"
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/iostat"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
 func optionsOn(fsys disk.FS) buffer.Options {
-	return buffer.Options{FS: fsys, Clock: clock.System{}, Logger: zap.NewNop(), IO: new(iostat.Table), Memory: 1 << 20}
+	return buffer.Options{FS: fsys, Memory: 1 << 20}
 }
 
 // Every release must pass this with the archive as it is: a real proxy wrote it

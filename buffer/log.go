@@ -21,18 +21,17 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/jackc/pglogrepl"
-	"go.uber.org/zap"
 
-	"github.com/walproxy/walproxy/internal/clock"
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/iostat"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
 type lsn = pglogrepl.LSN
+
+// endOfLog lies beyond every position.
+const endOfLog = ^lsn(0)
 
 var (
 	// ErrEmpty means that the directory holds no log yet.
@@ -44,18 +43,6 @@ var (
 
 	errClosed = errors.New("the log is closed")
 )
-
-// Options say where and how a log is kept. The caller holds the directory's lock.
-type Options struct {
-	FS       disk.FS
-	Clock    clock.Clock
-	Logger   *zap.Logger
-	IO       *iostat.Table
-	Memory   int64 // the ring's size
-	DirectIO bool
-	// OnFlush, if set, learns how long each flush of WAL took.
-	OnFlush func(time.Duration)
-}
 
 // Log is an open log.
 type Log struct {
@@ -137,10 +124,10 @@ func (l *Log) State() State {
 }
 
 // Layout returns the identity and sizes of the cluster whose WAL this is.
-func (l *Log) Layout() wal.Layout { return l.layout }
+func (l *Log) Layout() Layout { return l.layout }
 
 // History returns the current timeline and its ancestors.
-func (l *Log) History() wal.History {
+func (l *Log) History() History {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.history

@@ -16,7 +16,7 @@ import (
 
 // Create starts a log at the segment that holds start, where Open found none.
 // histories has the history files up to the timeline, by number.
-func Create(options Options, layout wal.Layout, timeline uint32, start pglogrepl.LSN, histories map[uint32][]byte) (*Log, error) {
+func Create(options Options, layout Layout, timeline uint32, start pglogrepl.LSN, histories map[uint32][]byte) (*Log, error) {
 	fsys := options.FS
 	if err := errors.Join(fsys.MakeDir(walDir), fsys.MakeDir(sumsDir)); err != nil {
 		return nil, err
@@ -47,6 +47,7 @@ func createMark(fsys disk.FS, m mark) error {
 
 // Open recovers the log in a directory, or returns ErrEmpty.
 func Open(options Options) (*Log, error) {
+	options = options.withDefaults()
 	if empty, err := isEmpty(options.FS); err != nil {
 		return nil, err
 	} else if empty {
@@ -68,6 +69,24 @@ func Open(options Options) (*Log, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+// ReadLayout returns the layout of the log in a directory, or ErrEmpty if it has
+// no catalog. Unlike Open it changes nothing, so it needs no lock.
+func ReadLayout(fsys FS) (Layout, error) {
+	file, err := fsys.Open(catalogName, disk.Read)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Layout{}, ErrEmpty
+	}
+	if err != nil {
+		return Layout{}, err
+	}
+	file.Close()
+	var c catalog
+	if err := disk.ReadRecord(fsys, catalogName, &c); err != nil {
+		return Layout{}, err
+	}
+	return c.Layout, nil
 }
 
 // isEmpty tells a new directory from one that has lost its catalog.

@@ -4,8 +4,6 @@ import (
 	"sync/atomic"
 
 	"github.com/jackc/pglogrepl"
-
-	"github.com/walproxy/walproxy/internal/iostat"
 )
 
 // StepKind says what a Reader's stream should carry next.
@@ -34,7 +32,8 @@ type ReaderOptions struct {
 	Start    pglogrepl.LSN
 	// Window is how far beyond the confirmed position it gets early bytes. Zero for a stock client.
 	Window int64
-	Who    iostat.Who
+	// Who is charged with the reads in Options.IO.
+	Who Who
 }
 
 // Reader follows the log for one stream. Next, Read, Lend and Close are for one goroutine.

@@ -5,18 +5,36 @@ import (
 	"fmt"
 	"io/fs"
 
+	"go.uber.org/zap"
+
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
 // RepairOptions connect Repair with its caller.
 type RepairOptions struct {
-	// Aside receives every file before it is changed or removed.
-	Aside *disk.Aside
-	// Report learns of each damaged file, and what came of it.
+	// Aside receives every file before it is changed or removed. The default
+	// keeps them in set-aside/repair-N.
+	Aside *Aside
+	// Report learns of each damaged file, and what came of it. The default logs both.
 	Report func(damage error, outcome string)
-	// FetchHistory returns another copy of a history file, or nil.
+	// FetchHistory returns another copy of a history file, or nil. The default has none.
 	FetchHistory func(timeline uint32) []byte
+}
+
+func (with RepairOptions) withDefaults(options Options) RepairOptions {
+	if with.Aside == nil {
+		with.Aside = disk.NewAside(options.FS, asideDir, "repair")
+	}
+	if with.Report == nil {
+		with.Report = func(damage error, outcome string) {
+			options.Logger.Warn("found damage", zap.Error(damage), zap.String("outcome", outcome))
+		}
+	}
+	if with.FetchHistory == nil {
+		with.FetchHistory = func(uint32) []byte { return nil }
+	}
+	return with
 }
 
 // repair works on files alone, since Open may refuse them.
@@ -37,6 +55,8 @@ var errNothingLeft = errors.New("no WAL is left to rebuild it from")
 // Open. It deletes nothing, and each step is atomic, so it may be interrupted
 // and repeated. It returns the log's state, or ErrEmpty if there is none.
 func Repair(options Options, with RepairOptions) (State, error) {
+	options = options.withDefaults()
+	with = with.withDefaults(options)
 	if empty, err := isEmpty(options.FS); err != nil {
 		return State{}, err
 	} else if empty {

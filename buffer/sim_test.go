@@ -29,6 +29,7 @@ type tally map[string]int
 var mustHappen = []string{
 	"commits acknowledged", "commits set aside", "crashes", "crashes in a fork", "crashes in recovery", "early bytes through a chain",
 	"failed flushes", "forks", "forks below confirmed", "full disks", "handovers", "held tails recovered", "overlapping steps",
+	"impostors refused",
 	"power losses", "primary crashes", "reads from files", "retractions", "segments recycled", "tails released", "taps refused",
 }
 

@@ -61,9 +61,15 @@ func (n *node) connect() {
 	if !n.succeeds(func() error { return n.log.SawTimeline(history.Timeline) }) || !n.followForks(history) {
 		return
 	}
-	c := &connection{}
-	if !n.succeeds(func() (err error) { c.feed, err = n.log.Follow(); return err }) {
+	feed, ok := n.follow()
+	if !ok {
 		return
+	}
+	c := &connection{feed: feed}
+	if n.upstream == nil {
+		c.feed.UpstreamEndsAt(server.flushed)
+	} else if n.upstream.log != nil {
+		c.feed.UpstreamEndsAt(n.upstream.log.State().Confirmed)
 	}
 	if n.upstream != nil {
 		c.reader = n.upstream.log.NewReader(ReaderOptions{Timeline: n.timeline, Start: c.feed.Start(), Window: Window(n.options.Memory)})
@@ -71,6 +77,14 @@ func (n *node) connect() {
 		n.failf("guarantee 4: %s must resume at %s, and its acknowledgements let the primary recycle up to %s", n.name, c.next, *server.recycled)
 	}
 	n.connection = c
+}
+
+func (n *node) follow() (feed *Feed, ok bool) {
+	ok = n.succeeds(func() (err error) {
+		feed, err = n.log.Follow()
+		return err
+	})
+	return feed, ok
 }
 
 func (n *node) followForks(history wal.History) bool {

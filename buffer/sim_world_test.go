@@ -76,6 +76,7 @@ func init() { // the steps refer back to this table, through the disk's hooks
 		{"promotion", 1, true, 0, func(n *node) { n.promoteLaggard() }},
 		{"receive", 20, false, needLocks, (*node).receive},
 		{"receive in place", 8, false, needWriter | needPrepare, (*node).deliver},
+		{"impostor", 1, true, needLocks, (*node).meetImpostor},
 		{"send to the next proxy", 8, false, 0, (*node).sendDownstream},
 		{"disconnect", 1, true, needWriter, (*node).disconnect},
 		{"tap", 12, true, needWriter | needPrepare, (*node).useTap},

@@ -32,6 +32,7 @@ func (f *follower) receive(ctx context.Context, stream *pgclient.Stream, feed *b
 		f.watchSilence(ctx, end, stream, file.Upstream.Timeout, statusInterval, func(ping bool) { f.acker.report(ping) })
 	})
 
+	feed.UpstreamEndsAt(c.Flushed)
 	f.acker.attach(stream, feed)
 	defer f.acker.detach()
 	f.feedback.refresh()
@@ -39,7 +40,7 @@ func (f *follower) receive(ctx context.Context, stream *pgclient.Stream, feed *b
 	// The log takes this connection for its own once it has matched what was confirmed.
 	proof, proven := log.State().Confirmed, false
 	checkProof := func() {
-		if confirmed, _ := feed.Positions(); confirmed >= proof && (in.started || confirmed >= c.Flushed) {
+		if feed.Proven() {
 			proven = true
 			f.acker.prove()
 			f.nowStreaming(stream, c, proof)
@@ -116,7 +117,6 @@ type intake struct {
 	feed     *buffer.Feed
 	systemID uint64
 	timeline uint32
-	started  bool
 }
 
 func newIntake(s *Server, log *buffer.Log, feed *buffer.Feed) *intake {
@@ -124,7 +124,6 @@ func newIntake(s *Server, log *buffer.Log, feed *buffer.Feed) *intake {
 }
 
 func (in *intake) handle(payload []byte) error {
-	in.started = in.started || payload[0] != protocol.KindKeepalive
 	switch payload[0] {
 	case protocol.KindWAL:
 		var m protocol.WAL

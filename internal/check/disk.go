@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/wal"
 )
 
 const (
@@ -34,15 +34,9 @@ const (
 // recover it, so this reads only its catalog.
 func checkStore(_ context.Context, in *inspection) {
 	dir := disk.Dir(in.file.DataDir)
-	var catalog struct {
-		Layout wal.Layout `json:"layout"`
-	}
-	_, err := os.Stat(dir.Path("catalog"))
-	if err == nil {
-		err = disk.ReadRecord(dir, "catalog", &catalog)
-	}
+	layout, err := buffer.ReadLayout(dir)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	case errors.Is(err, buffer.ErrEmpty):
 		in.ok("%s holds no WAL yet", dir)
 	case errors.Is(err, fs.ErrPermission):
 		in.fail("%v", err).fix("run walproxy, and this check, as the owner of %s", dir)
@@ -51,7 +45,7 @@ func checkStore(_ context.Context, in *inspection) {
 	case err != nil:
 		in.fail("%v", err).fix("correct data_dir")
 	default:
-		in.stored = catalog.Layout
+		in.stored = layout
 		in.ok("%s holds WAL of system %d", dir, in.stored.SystemID)
 	}
 }
