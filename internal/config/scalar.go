@@ -31,7 +31,7 @@ func setScalar(target reflect.Value, tag reflect.StructTag, text string) (err er
 	case *int:
 		*value, err = parseCount(word)
 	case *Size:
-		*value, err = parseSize(word)
+		*value, err = ParseSize(word)
 	case *time.Duration:
 		*value, err = parseDuration(word)
 	case *pglogrepl.LSN:

@@ -48,7 +48,9 @@ var (
 	errTooLarge = errors.New("is too large")
 )
 
-func parseSize(text string) (Size, error) {
+// ParseSize reads a size as a file gives it, or as PostgreSQL shows a setting such as wal_segment_size.
+// Its errors complete a sentence about the text, and do not quote it.
+func ParseSize(text string) (Size, error) {
 	parts := quantity.FindStringSubmatch(strings.ToLower(text))
 	if parts == nil || sizeUnits[parts[2]] == 0 {
 		return 0, errSize
