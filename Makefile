@@ -4,17 +4,21 @@ POSTGRESQL_VERSIONS ?= 14 15 16 17 18
 # Tests against real servers mostly wait, so more run at once than there are cores.
 GO_TEST = go test -race -count=1 -parallel=4 -timeout=12m $(TESTFLAGS)
 
-.PHONY: build test test-servers test-all lint demo clean
+TEST_TOOLS = postgresql versitygw etcd patroni promtool pgbackrest
+
+.PHONY: build tools test test-servers test-all lint demo clean
 
 build: ## Build the static binary bin/walproxy
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=$(VERSION)" -o bin/walproxy ./cmd/walproxy
 
-test: ## Run every test; PGBIN chooses the PostgreSQL installation
-	@scripts/tool postgresql >/dev/null
+# A test would fetch its tool too, but against its own time limit.
+tools: ## Fetch the servers and programs that the tests need
+	@set -e; for tool in $(TEST_TOOLS); do scripts/tool $$tool >/dev/null; done
+
+test: tools ## Run every test; PGBIN chooses the PostgreSQL installation
 	$(GO_TEST) ./...
 
-test-servers: ## Run only the end-to-end tests
-	@scripts/tool postgresql >/dev/null
+test-servers: tools ## Run only the end-to-end tests
 	$(GO_TEST) ./test/...
 
 test-all: ## Run every test on each supported version of PostgreSQL

@@ -2,5 +2,5 @@
 
 bench-archive: ## Measure catch-up from S3, and what archiving costs a commit; BENCHFLAGS picks sections
 	@scripts/tool postgresql >/dev/null
-	@scripts/tool seaweedfs >/dev/null
+	@scripts/tool versitygw >/dev/null
 	@CGO_ENABLED=0 go run ./bench/archive $(BENCHFLAGS)

@@ -61,21 +61,36 @@ func TestArchiveCommandKeepsOrderThroughFailures(t *testing.T) {
 	}
 }
 
-// The newest PostgreSQL that the pgBackRest of Debian 12 knows.
-const newestForPgBackRest = 15
+// newestPostgreSQLFor returns a version that a pgBackRest knows: the one that comes with it in Debian 12 (2.45),
+// Ubuntu 24.04 (2.50) and Debian 13 (2.55).
+func newestPostgreSQLFor(bed *testbed.Bed, pgBackRest string) int {
+	bed.Helper()
+	var minor int
+	_, err := fmt.Sscanf(bed.Run(pgBackRest, "version"), "pgBackRest 2.%d", &minor)
+	bed.Must(err)
+	switch {
+	case minor < 50:
+		return 15
+	case minor < 55:
+		return 16
+	}
+	return 17
+}
 
 func TestPgBackRestRestoresWhatTheProxyArchived(t *testing.T) {
 	bed := parallelBed(t)
-	if bed.Version() > newestForPgBackRest { // a process has one version, so this takes another
+	program := filepath.Join(bed.Tool("pgbackrest"), "pgbackrest")
+	if newest := newestPostgreSQLFor(bed, program); bed.Version() > newest {
+		// A process has one version, so this takes another.
 		again := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=10m")
-		again.Env = append(os.Environ(), "PGBIN="+bed.Tool(fmt.Sprint("postgresql-", newestForPgBackRest)), "WALPROXY="+bed.Walproxy())
+		older := bed.Tool(fmt.Sprint("postgresql-", newest))
+		again.Env = append(os.Environ(), "PGBIN="+older, "WALPROXY="+bed.Walproxy())
 		if output, err := again.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, output)
 		}
 		return
 	}
 	primary := bed.Primary("primary", smallSegments, testbed.SetAll(testbed.Settings{"archive_mode": "on", "archive_command": "true # pgbackrest, through walproxy"}))
-	program := filepath.Join(bed.Tool("pgbackrest"), "pgbackrest")
 	conf := bed.WriteFile("pgbackrest.conf", fmt.Sprintf("[global]\nrepo1-path=%s\nlock-path=%s\nspool-path=%s\nlog-level-file=off\ncompress-type=none\nstart-fast=y\n",
 		bed.Mkdir("repo"), bed.Mkdir("lock"), bed.Mkdir("spool")))
 	common := []string{"--config=" + conf, "--stanza=main"}
@@ -91,6 +106,7 @@ func TestPgBackRestRestoresWhatTheProxyArchived(t *testing.T) {
 		t.Errorf("pgBackRest refused a file: %+v", s)
 	}
 	dir := bed.Mkdir("restored")
-	bed.Run(program, append(common, "--pg1-path="+dir, "--type=name", "--target=goal", "restore")...)
+	// Without --cmd, restore_command would go around the script that sets up an unpacked pgBackRest's libraries.
+	bed.Run(program, append(common, "--cmd="+program, "--pg1-path="+dir, "--type=name", "--target=goal", "restore")...)
 	requireRecoveredRows(bed, dir, nil, "a b")
 }

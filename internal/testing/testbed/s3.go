@@ -3,9 +3,7 @@ package testbed
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 
 	"github.com/minio/minio-go/v7"
@@ -15,7 +13,7 @@ import (
 // Bucket exists on every S3, and User and Password are its keys.
 const Bucket = "archive"
 
-// An S3 is a SeaweedFS server that speaks only on loopback.
+// An S3 is a Versity S3 gateway that keeps its objects in files, and speaks only on loopback.
 type S3 struct {
 	*Process
 	Port
@@ -26,49 +24,44 @@ type S3 struct {
 // S3 starts an object store.
 func (b *Bed) S3(name string, opts ...Option) *S3 {
 	b.Helper()
-	s, dir := &S3{Port: b.ReservePort()}, b.Mkdir(name)
-	keys := b.WriteFile(name+".json", fmt.Sprintf(
-		`{"identities": [{"name": "test", "credentials": [{"accessKey": %q, "secretKey": %q}], "actions": ["Admin"]}]}`, User, Password))
-	argv := []string{
-		filepath.Join(b.Tool("seaweedfs"), "weed"), "-logtostderr", "server", "-dir=" + dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
-		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=64", "-volume.minFreeSpace=0",
-		"-filer", "-filer.localSocket=" + filepath.Join(dir, "filer.sock"),
-		"-s3", "-s3.config=" + keys, "-s3.iam=false", "-s3.port.iceberg=0", "-s3.localSocket=" + filepath.Join(dir, "s3.sock"),
-		fmt.Sprint("-s3.port=", s.Port),
-	}
-	for _, service := range []string{"master", "volume", "filer", "s3"} {
-		if service != "s3" {
-			argv = append(argv, fmt.Sprintf("-%s.port=%d", service, b.ReservePort()))
-		}
-		port := b.ReservePort()
-		argv = append(argv, fmt.Sprintf("-%s.port.grpc=%d", service, port))
-		// No flag moves this socket.
-		b.Cleanup(func() { _ = os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", service, port)) })
-	}
-	var err error
-	s.client, err = minio.New(s.Addr(), &minio.Options{Creds: credentials.NewStaticV4(User, Password, ""), Region: "us-east-1", MaxRetries: 1})
-	b.Must(err)
+	s := &S3{Port: b.ReservePort()}
+	s.client = s.connect(b, Password)
 	o := gather(nil, opts)
-	s.Process = b.newProcess(name, o, argv...)
+	s.Process = b.newProcess(name, o, filepath.Join(b.Tool("versitygw"), "versitygw"),
+		"--port", s.Addr(), "--access", User, "--secret", Password, "--keep-alive", "--quiet",
+		// Metadata goes in files, because tmpfs has no extended attributes before Linux 6.6.
+		"posix", "--sidecar", b.Mkdir(name+"-metadata"), b.Mkdir(name+"-objects"))
 	s.ready = func() error {
-		_ = s.client.MakeBucket(context.Background(), Bucket, minio.MakeBucketOptions{}) // the write shows whether it is there
+		// It is there already after a restart. The write shows whether it is.
+		_ = s.client.MakeBucket(context.Background(), Bucket, minio.MakeBucketOptions{})
 		return s.put("ready", []byte("ready"))
 	}
 	s.startUnless(o.stopped)
 	return s
 }
 
+func (s *S3) connect(b *Bed, secretKey string) *minio.Client {
+	b.Helper()
+	keys := credentials.NewStaticV4(User, secretKey, "")
+	client, err := minio.New(s.Addr(), &minio.Options{Creds: keys, Region: "us-east-1", MaxRetries: 1})
+	b.Must(err)
+	return client
+}
+
 // ArchiveTo makes a proxy archive to a prefix in Bucket.
 func ArchiveTo(store Endpoint, prefix string) Option {
 	return SetAll(Settings{
-		"archive.s3.endpoint": "http://" + store.Addr(), "archive.s3.bucket": Bucket, "archive.s3.prefix": prefix,
-		"archive.s3.access_key": User, "archive.s3.secret_key": Password,
-		"archive.s3.timeout": Patience.String(), // a new SeaweedFS takes 13 s over its first conditional write
+		"archive.s3.endpoint":   "http://" + store.Addr(),
+		"archive.s3.bucket":     Bucket,
+		"archive.s3.prefix":     prefix,
+		"archive.s3.access_key": User,
+		"archive.s3.secret_key": Password,
 	})
 }
 
 func (s *S3) put(key string, content []byte) error {
-	_, err := s.client.PutObject(context.Background(), Bucket, key, bytes.NewReader(content), int64(len(content)), minio.PutObjectOptions{})
+	body := bytes.NewReader(content)
+	_, err := s.client.PutObject(context.Background(), Bucket, key, body, body.Size(), minio.PutObjectOptions{})
 	return err
 }
 
@@ -98,7 +91,8 @@ func (s *S3) Delete(key string) {
 // Keys lists the objects below a prefix, in order.
 func (s *S3) Keys(prefix string) (keys []string) {
 	s.bed.Helper()
-	for info := range s.client.ListObjectsIter(context.Background(), Bucket, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
+	below := minio.ListObjectsOptions{Prefix: prefix, Recursive: true}
+	for info := range s.client.ListObjectsIter(context.Background(), Bucket, below) {
 		s.bed.Must(info.Err)
 		keys = append(keys, info.Key)
 	}
