@@ -1,0 +1,37 @@
+package test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/walproxy/walproxy/internal/testing/testbed"
+)
+
+func TestAutoModeKeepsATapThatPays(t *testing.T) {
+	bed := parallelBed(t)
+	const (
+		flush  = 10 * time.Millisecond // a hundred times the gain that makes a tap worth its cost
+		rounds = 10                    // four poor ones in a row would rest it
+	)
+	primary := bed.Primary("primary", testbed.On(bed.Disk("primary-disk", flush)))
+	tap := bed.Tap("tap", primary)
+	proxy := bed.Proxy("proxy", primary, testbed.On(bed.Disk("proxy-disk", flush)),
+		testbed.Set("upstream.tap", tap.Addr()), testbed.Set("upstream.tap_mode", "auto"))
+	primary.MakeSynchronous("proxy")
+	proxy.WaitFor("the tap", isTapping)
+	primary.StartLoad("load", 1, 1000)
+
+	// Each round of judging publishes a new mean. A rest lasts for seconds, so none slips between two looks.
+	gains := map[float64]bool{}
+	bed.Until("the tap to be judged again and again", func() bool {
+		gain := bed.Scrape(proxy.Admin)["walproxy_early_gain_seconds"]
+		if proxy.Status().Tap.State == "resting" {
+			t.Fatalf("the tap rests, with a gain of %g s", gain)
+		}
+		gains[gain] = true
+		return len(gains) > rounds
+	})
+	if s := proxy.Status(); !isTapping(s) || s.EarlyBytes == 0 {
+		t.Errorf("the tap is not in use: %+v", s)
+	}
+}
