@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/testing/benchkit"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
@@ -13,7 +14,8 @@ const segmentSize = 16 << 20
 
 // catchUp times clients that start a pgbench database's WAL behind.
 func catchUp(bed *testbed.Bed) {
-	s3, primary := bed.S3("s3"), bed.Primary("primary", testbed.Set("max_wal_size", "4GB"), testbed.Set("synchronous_commit", "off"))
+	s3 := bed.S3("s3")
+	primary := bed.Primary("primary", testbed.Set("max_wal_size", "4GB"), testbed.Set("synchronous_commit", "off"))
 	keepNothing := testbed.SetAll(testbed.Settings{"buffer.keep_size": 0, "buffer.memory": "1MB"})
 	proxies := []*testbed.Proxy{
 		bed.Proxy("disk", primary, testbed.Set("buffer.memory", "1MB")),
@@ -37,8 +39,8 @@ func catchUp(bed *testbed.Bed) {
 		stored += len(s3.Get(key))
 	}
 	megabytes := float64(end-start) / (1 << 20)
-	fmt.Printf("\nCatching up on %.0f MB of WAL, which takes %d MB in S3\n\n", megabytes, stored>>20)
-	fmt.Print("| client | from disk | from S3 | ratio | from S3, 20 ms away | ratio |\n|-|-|-|-|-|-|\n")
+	benchkit.Heading(fmt.Sprintf("Catching up on %.0f MB of WAL, which takes %d MB in S3", megabytes, stored>>20),
+		"client", "from disk", "from S3", "ratio", "from S3, 20 ms away", "ratio")
 
 	// Each client prepares itself in dir, and returns the work to time and a way to end it.
 	for _, client := range []struct {
@@ -55,7 +57,8 @@ func catchUp(bed *testbed.Bed) {
 		}},
 		{"`pg_receivewal --no-sync`", func(dir string, from *testbed.Proxy) (run, stop func()) {
 			bed.Mkdir(filepath.Base(dir))
-			bed.Must(os.Truncate(bed.WriteFile(filepath.Join(dir, before), ""), segmentSize)) // it resumes after this one
+			// It resumes after this segment.
+			bed.Must(os.Truncate(bed.WriteFile(filepath.Join(dir, before), ""), segmentSize))
 			return func() {
 				bed.Run("pg_receivewal", "--dbname", testbed.Conninfo(from), "--directory", dir, "--no-sync", "--no-loop", "--endpos", end.String())
 			}, func() {}
@@ -65,19 +68,20 @@ func catchUp(bed *testbed.Bed) {
 			return func() { client.Stream(start).ReadTo(end) }, client.Close
 		}},
 	} {
-		speeds := make([][]float64, len(proxies))
+		speeds := make([]benchkit.Samples, len(proxies))
 		for round := range *rounds {
 			for i, proxy := range proxies {
 				dir := bed.Path(fmt.Sprint("from-", proxy.Name, round))
 				run, stop := client.prepare(dir, proxy)
 				began := time.Now()
 				run()
-				speeds[i] = append(speeds[i], megabytes/time.Since(began).Seconds())
+				speeds[i].Add(megabytes / time.Since(began).Seconds())
 				stop()
 				bed.Must(os.RemoveAll(dir))
 			}
 		}
-		disk, near, far := median(speeds[0]), median(speeds[1]), median(speeds[2])
-		fmt.Printf("| %s | %.0f MB/s | %.0f MB/s | %.2f | %.0f MB/s | %.2f |\n", client.name, disk, near, near/disk, far, far/disk)
+		disk, near, far := speeds[0].Median(), speeds[1].Median(), speeds[2].Median()
+		benchkit.Row("%s | %.0f MB/s | %.0f MB/s | %.2f | %.0f MB/s | %.2f",
+			client.name, disk, near, near/disk, far, far/disk)
 	}
 }

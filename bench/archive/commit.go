@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/testing/benchkit"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
@@ -16,7 +17,8 @@ const (
 	turnSeconds = 4
 	// bulkScript writes 256 kB of WAL that waits for no standby, and that compresses by half.
 	bulkScript = `\set from random(1, 8000000)
-		set synchronous_commit = off; select pg_logical_emit_message(true, 'bench', substr(v, :from, 262144)) from filler`
+		set synchronous_commit = off;
+		select pg_logical_emit_message(true, 'bench', substr(v, :from, 262144)) from filler`
 	filler = `create table filler (v bytea); alter table filler alter v set storage external;
 		insert into filler select string_agg(md5(n::text), '')::bytea from generate_series(1, 262144) n`
 )
@@ -33,21 +35,28 @@ func commitLatency(bed *testbed.Bed) {
 	with, without := proxy.Settings, maps.Clone(proxy.Settings)
 	maps.DeleteFunc(without, func(key string, _ any) bool { return strings.HasPrefix(key, "archive.") })
 
-	fmt.Print("\nSynchronous commits, without and with archiving\n\n| WAL beside | median | mean | 99th percentile |\n|-|-|-|-|\n")
+	benchkit.Heading("Synchronous commits, without and with archiving", "WAL beside", "median", "mean", "99th percentile")
 	for _, rate := range []int{4, 20} {
 		load := bed.Spawn(fmt.Sprint("load", rate), []string{
 			"pgbench", "--no-vacuum", "--time=3600", fmt.Sprint("--rate=", 4*rate), "--file", bed.WriteFile("bulk.sql", bulkScript), primary.SuperuserConninfo(),
 		})
-		var figures [3][2][]float64
+		var off, on latencies
 		for range *rounds {
-			for side, settings := range []testbed.Settings{without, with} {
-				proxy.Settings = settings
-				proxy.Reload()
-				proxy.WaitForArchive("the reload", func(s testbed.ArchiveStatus) bool { return (s.Destination != "") == (side == 1) && s.LagBytes == 0 })
-				m := primary.Measure(testbed.Insert, 1, turnSeconds)
-				for i, d := range []time.Duration{m.Percentile(50), m.Duration / time.Duration(len(m.Latencies)), m.Percentile(99)} {
-					figures[i][side] = append(figures[i][side], float64(d.Microseconds()))
+			for _, archiving := range []bool{false, true} {
+				side := &off
+				proxy.Settings = without
+				if archiving {
+					side = &on
+					proxy.Settings = with
 				}
+				proxy.Reload()
+				proxy.WaitForArchive("the reload", func(s testbed.ArchiveStatus) bool {
+					return (s.Destination != "") == archiving && s.LagBytes == 0
+				})
+				m := primary.Measure(testbed.Insert, 1, turnSeconds)
+				side.median.AddMicroseconds(m.Percentile(50))
+				side.mean.AddMicroseconds(m.Duration / time.Duration(len(m.Latencies)))
+				side.p99.AddMicroseconds(m.Percentile(99))
 				if s := proxy.Archive(); s.Failures > 0 || s.LagBytes > 2*segmentSize {
 					bed.Fatalf("the archiver did not keep up: %+v", s)
 				}
@@ -57,13 +66,15 @@ func commitLatency(bed *testbed.Bed) {
 			bed.Fatalf("the load ended early")
 		}
 		load.Kill()
-		fmt.Printf("| %d MB/s |", rate)
-		for _, figure := range figures {
-			off, on := median(figure[0]), median(figure[1])
-			fmt.Printf(" %.0f → %.0f µs, %+.1f%% |", off, on, 100*(on/off-1))
-		}
-		fmt.Println()
+		benchkit.Row("%d MB/s | %s | %s | %s",
+			rate, change(off.median, on.median), change(off.mean, on.mean), change(off.p99, on.p99))
 	}
+}
+
+type latencies struct{ median, mean, p99 benchkit.Samples }
+
+func change(off, on benchkit.Samples) string {
+	return fmt.Sprintf("%.0f → %.0f µs, %+.1f%%", off.Median(), on.Median(), 100*(on.Median()/off.Median()-1))
 }
 
 // deprioritize has a process yield the cores, as a store on other hardware would.

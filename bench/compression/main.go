@@ -5,10 +5,10 @@ package main
 import (
 	"flag"
 	"fmt"
-	"os"
 	"regexp"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/testing/benchkit"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
@@ -29,14 +29,15 @@ type regions struct {
 }
 
 func main() {
-	seconds := flag.Int("seconds", 10, "how long each pgbench run lasts")
+	seconds := benchkit.Seconds(10)
 	scale := flag.Int("scale", 10, "pgbench's scale factor")
-	flag.Parse()
+	benchkit.Parse()
 
-	succeeded := testbed.Run(func(bed *testbed.Bed) {
+	benchkit.Run(func(bed *testbed.Bed) {
 		r := start(bed, *scale)
-		fmt.Printf("PostgreSQL %d, pgbench at scale %d with %d clients for %d s, %v round trip\n\n", bed.Version(), *scale, clients, *seconds, roundTrip)
-		fmt.Printf("%-22s %6s %8s %6s %8s %8s %6s\n", "", "tps", "WAL MB", "early", "out MB", "back MB", "ratio")
+		title := fmt.Sprintf("PostgreSQL %d, pgbench at scale %d with %d clients for %d s, %v round trip",
+			bed.Version(), *scale, clients, *seconds, roundTrip)
+		benchkit.Heading(title, "run", "TPS", "WAL MB", "early", "out MB", "back MB", "ratio")
 		r.primary.SQL("checkpoint")
 		if r.measure("default settings", *seconds) < wantedRatio {
 			bed.Errorf("the link should carry at most 1/%d of the WAL", wantedRatio)
@@ -46,9 +47,6 @@ func main() {
 		r.primary.SQL("checkpoint")
 		r.measure("no full-page images", *seconds)
 	})
-	if !succeeded {
-		os.Exit(1)
-	}
 }
 
 func start(bed *testbed.Bed, scale int) (r regions) {
@@ -72,6 +70,7 @@ func (r regions) measure(name string, seconds int) float64 {
 	wal, early := float64(after.Confirmed.LSN-before.Confirmed.LSN), float64(after.EarlyBytes-before.EarlyBytes)
 	out, back := float64(r.link.BytesFromTarget()-outBefore), float64(r.link.BytesToTarget()-backBefore)
 	ratio := wal / (out + back)
-	fmt.Printf("%-22s %6s %8.2f %5.0f%% %8.2f %8.2f %6.2f\n", name, reportedRate.FindStringSubmatch(report)[1], wal/1e6, 100*early/wal, out/1e6, back/1e6, ratio)
+	benchkit.Row("%s | %s | %.2f | %.0f%% | %.2f | %.2f | %.2f",
+		name, reportedRate.FindStringSubmatch(report)[1], wal/1e6, 100*early/wal, out/1e6, back/1e6, ratio)
 	return ratio
 }

@@ -1,27 +1,25 @@
 // Command prefetch measures replay with and without `walproxy prefetch`, in one
 // run, and prints the tables of docs/prefetch.md.
 //
-// The sides take turns on one standby, and a figure is the median of the rounds.
+// The sides take turns on one standby.
 package main
 
 import (
-	"cmp"
-	"flag"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/testing/benchkit"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 const rows, updates = 1_500_000, 40_000
 
 var (
-	rounds  = flag.Int("rounds", 3, "turns that each side takes")
-	seconds = flag.Int("seconds", 2, "length of one turn of commits")
+	rounds  = benchkit.Rounds(3)
+	seconds = benchkit.Seconds(2)
 )
 
 // side is one way to run the standby.
@@ -46,28 +44,17 @@ type pair struct {
 }
 
 func main() {
-	flag.Parse()
-	sections := flag.Args()
-	if len(sections) == 0 {
-		sections = []string{"backlog", "apply"}
-	}
-	if slices.ContainsFunc(sections, func(name string) bool { return name != "backlog" && name != "apply" }) {
-		fmt.Fprintln(os.Stderr, "usage: prefetch [flags] [backlog] [apply]")
-		os.Exit(2)
-	}
-	ok := testbed.Run(func(bed *testbed.Bed) {
+	wanted := benchkit.Parse("backlog", "apply")
+	benchkit.Run(func(bed *testbed.Bed) {
 		p := newPair(bed)
-		if slices.Contains(sections, "backlog") {
+		if wanted("backlog") {
 			p.compare(fmt.Sprintf("Replay of %d random updates", updates), "seconds", "%.2f", p.replayBacklog)
 		}
-		if slices.Contains(sections, "apply") {
+		if wanted("apply") {
 			p.primary.MakeSynchronous("standby")
 			p.compare("remote_apply commits of 10 random updates, 16 clients", "TPS", "%.0f", p.commit)
 		}
 	})
-	if !ok {
-		os.Exit(1)
-	}
 }
 
 func newPair(bed *testbed.Bed) pair {
@@ -75,7 +62,8 @@ func newPair(bed *testbed.Bed) pair {
 	p.primary = bed.Primary("primary", testbed.SetAll(testbed.Settings{
 		"full_page_writes": "off", "max_wal_size": "4GB", "wal_keep_size": "256MB", "shared_buffers": "600MB",
 	}))
-	p.primary.SQL(fmt.Sprintf(`create table big with (fillfactor = 50) as select id, 0 n, repeat('x', 100) pad from generate_series(1, %d) id;
+	p.primary.SQL(fmt.Sprintf(`create table big with (fillfactor = 50) as
+		select id, 0 n, repeat('x', 100) pad from generate_series(1, %d) id;
 		create index on big (id)`, rows))
 	p.primary.SQL("vacuum (freeze, analyze) big")
 	p.standby = bed.StandbyOnRealDisk("standby", p.primary, testbed.Set("shared_buffers", "32MB"))
@@ -103,18 +91,23 @@ func (p pair) compare(title, unit, format string, measure func(side) turn) {
 			turns[s] = append(turns[s], measure(s))
 		}
 	}
-	fmt.Printf("\n%s, PostgreSQL %d\n\n| standby | %s | range | prefetcher's CPU, of one core | its memory |\n|-|-|-|-|-|\n", title, p.Version(), unit)
+	benchkit.Heading(fmt.Sprintf("%s, PostgreSQL %d", title, p.Version()),
+		"standby", unit, "range", "prefetcher's CPU, of one core", "its memory")
 	for _, s := range sides {
-		all := turns[s]
-		if len(all) == 0 {
+		var figures benchkit.Samples
+		for _, t := range turns[s] {
+			figures.Add(t.figure)
+		}
+		if len(figures) == 0 {
 			continue
 		}
-		slices.SortFunc(all, func(a, b turn) int { return cmp.Compare(a.figure, b.figure) })
-		median, cost := all[len(all)/2], "|"
+		median := turns[s][slices.Index(figures, figures.Median())]
+		cost := "|"
 		if s.prefetch {
 			cost = fmt.Sprintf("%.1f%% | %d MB", 100*median.cpuShare, median.memory>>20)
 		}
-		fmt.Printf("| %s | "+format+" | "+format+"–"+format+" | %s |\n", s.name, median.figure, all[0].figure, all[len(all)-1].figure, cost)
+		benchkit.Row("%s | "+format+" | "+format+"–"+format+" | %s",
+			s.name, median.figure, slices.Min(figures), slices.Max(figures), cost)
 	}
 }
 
@@ -132,9 +125,11 @@ func (p pair) timed(s side, work func()) (t turn) {
 	work()
 	t.figure = time.Since(began).Seconds()
 	if s.prefetch {
-		backend, err := strconv.Atoi(p.standby.SQL("select pid from pg_stat_activity where application_name = 'walproxy prefetch'"))
+		pid := p.standby.SQL("select pid from pg_stat_activity where application_name = 'walproxy prefetch'")
+		backend, err := strconv.Atoi(pid)
 		p.Must(err)
-		t.cpuShare, t.memory = testbed.CPUTime(p.prefetch.PID(), backend).Seconds()/t.figure, p.prefetch.PeakMemory()
+		t.cpuShare = testbed.CPUTime(p.prefetch.PID(), backend).Seconds() / t.figure
+		t.memory = p.prefetch.PeakMemory()
 		p.prefetch.Stop()
 	}
 	return t
@@ -149,7 +144,8 @@ func (p pair) replayBacklog(s side) turn {
 	p.standby.WaitFor(fmt.Sprintf("select pg_last_wal_receive_lsn() >= '%s'", goal))
 	return p.timed(s, func() {
 		p.standby.Set("recovery_min_apply_delay", 0)
-		p.standby.SQL(fmt.Sprintf("do $$ begin while pg_last_wal_replay_lsn() < '%s' loop perform pg_sleep(0.002); end loop; end $$", goal))
+		p.standby.SQL(fmt.Sprintf(`do $$ begin
+			while pg_last_wal_replay_lsn() < '%s' loop perform pg_sleep(0.002); end loop; end $$`, goal))
 	})
 }
 

@@ -52,7 +52,8 @@ func (c *chart) svg() []byte {
 			text(16, ` font-weight="bold"`, group.title)
 			for _, b := range group.bars {
 				y += line
-				colour, length := "#9aa5b1", int(longest*b.value/most)
+				colour := "#9aa5b1"
+				length := int(longest * b.value / most)
 				if b.label == "walproxy" {
 					colour = "#1f6fb2"
 				}
@@ -62,6 +63,10 @@ func (c *chart) svg() []byte {
 			}
 		}
 	}
-	return fmt.Appendf(nil, "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" font-family=\"sans-serif\" font-size=\"13\">\n"+
-		"<rect width=\"100%%\" height=\"100%%\" fill=\"white\"/>\n%s</svg>\n", width, y+line, body)
+	const document = `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" font-family="sans-serif" ` +
+		`font-size="13">
+<rect width="100%%" height="100%%" fill="white"/>
+%s</svg>
+`
+	return fmt.Appendf(nil, document, width, y+line, body)
 }

@@ -5,11 +5,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/testing/benchkit"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // bulkScript writes 256 kB of WAL that waits for no standby.
-const bulkScript = "set synchronous_commit = off; select pg_logical_emit_message(true, 'bench', repeat('0123456789abcdef', 16384))"
+const bulkScript = `set synchronous_commit = off;
+	select pg_logical_emit_message(true, 'bench', repeat('0123456789abcdef', 16384))`
 
 type commitCase struct {
 	flush, roundTrip time.Duration
@@ -36,22 +38,19 @@ var commitCases = []commitCase{
 type side struct {
 	label, name      string
 	processes        []*testbed.Process
-	median, p99, tps samples
+	median, p99, tps benchkit.Samples
 }
 
-func commitLatency(drawing *chart) bool {
-	heading("Synchronous commits", "work", "standby", "median µs", "spread", "p99 µs", "TPS", "speed-up", "floor µs")
+func commitLatency(drawing *chart) {
+	benchkit.Heading("Synchronous commits", "work", "standby", "median µs", "spread", "p99 µs", "TPS", "speed-up", "floor µs")
 	var notes []string
 	for _, c := range commitCases {
-		if !testbed.Run(func(bed *testbed.Bed) { notes = append(notes, c.run(bed, drawing)) }) {
-			return false
-		}
+		benchkit.Run(func(bed *testbed.Bed) { notes = append(notes, c.run(bed, drawing)) })
 	}
-	heading("The tap, in the same turns", "work", "state at the end", "CPU, as a share of the walsender's", "peak resident MB")
+	benchkit.Heading("The tap, in the same turns", "work", "state at the end", "CPU, as a share of the walsender's", "peak resident MB")
 	for _, note := range notes {
-		row("%s", note)
+		benchkit.Row("%s", note)
 	}
-	return true
 }
 
 // run prints the case's rows, and returns one about the tap.
@@ -75,7 +74,7 @@ func (c commitCase) run(bed *testbed.Bed, drawing *chart) string {
 		{label: "walproxy", name: "proxy", processes: []*testbed.Process{tap.Process, proxy.Process}},
 	}
 
-	var tapShare samples
+	var tapShare benchkit.Samples
 	var tapState string
 	var tapMemory int64
 	for range *rounds {
@@ -96,8 +95,11 @@ func (c commitCase) run(bed *testbed.Bed, drawing *chart) string {
 				}
 				tapBefore, senderBefore := testbed.CPUTime(tap.PID()), testbed.CPUTime(walsenders...)
 				measure()
-				tapShare = append(tapShare, float64(testbed.CPUTime(tap.PID())-tapBefore)/float64(testbed.CPUTime(walsenders...)-senderBefore))
-				tapState, tapMemory = proxy.Status().Tap.State, max(tapMemory, tap.PeakMemory())
+				tapCPU := testbed.CPUTime(tap.PID()) - tapBefore
+				senderCPU := testbed.CPUTime(walsenders...) - senderBefore
+				tapShare.Add(float64(tapCPU) / float64(senderCPU))
+				tapState = proxy.Status().Tap.State
+				tapMemory = max(tapMemory, tap.PeakMemory())
 			})
 			for _, process := range slices.Backward(s.processes) {
 				process.Stop()
@@ -109,16 +111,19 @@ func (c commitCase) run(bed *testbed.Bed, drawing *chart) string {
 	for i, s := range sides {
 		work, floor := "", ""
 		if i == 0 {
-			work, floor = c.String(), fmt.Sprint((c.flush + c.roundTrip).Microseconds())
+			work = c.String()
+			floor = fmt.Sprint((c.flush + c.roundTrip).Microseconds())
 		}
-		row("%s | %s | %.0f | %s | %.0f | %.0f | %.2fx | %s", work, s.label,
-			s.median.median(), s.median.spread(), s.p99.median(), s.tps.median(), sides[0].median.median()/s.median.median(), floor)
-		group.bars = append(group.bars, bar{s.label, s.median.median()})
+		median := s.median.Median()
+		speedUp := sides[0].median.Median() / median
+		benchkit.Row("%s | %s | %.0f | %s | %.0f | %.0f | %.2fx | %s",
+			work, s.label, median, s.median.Spread(), s.p99.Median(), s.tps.Median(), speedUp, floor)
+		group.bars = append(group.bars, bar{s.label, median})
 	}
 	if c.besideScript == "" {
 		drawing.add("Median commit latency, µs", group)
 	}
-	return fmt.Sprintf("%s | %s | %.2f | %d", c, tapState, tapShare.median(), tapMemory>>20)
+	return fmt.Sprintf("%s | %s | %.2f | %d", c, tapState, tapShare.Median(), tapMemory>>20)
 }
 
 // turn warms up, and then has around run the measurement.
@@ -133,8 +138,8 @@ func (c commitCase) turn(bed *testbed.Bed, primary *testbed.Postgres, s *side, a
 	primary.Measure(testbed.Insert, c.clients, 1)
 	around(func() {
 		m := primary.Measure(testbed.Insert, c.clients, *seconds)
-		s.median = append(s.median, float64(m.Percentile(50).Microseconds()))
-		s.p99 = append(s.p99, float64(m.Percentile(99).Microseconds()))
-		s.tps = append(s.tps, m.TPS())
+		s.median.AddMicroseconds(m.Percentile(50))
+		s.p99.AddMicroseconds(m.Percentile(99))
+		s.tps.Add(m.TPS())
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/walproxy/walproxy/internal/testing/benchkit"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
@@ -24,57 +25,59 @@ const (
 )
 
 // scale runs one synchronous client over a 1 ms flush and a 1 ms round trip, as the store and the audience grow.
-func scale(*chart) bool {
-	return testbed.Run(func(bed *testbed.Bed) {
-		primary := bed.Primary("primary", testbed.On(bed.Disk("primary-disk", time.Millisecond)),
-			testbed.Set("wal_keep_size", "4GB"), testbed.Set("max_wal_size", "8GB"), testbed.Set("wal_buffers", "16MB"))
-		tap := bed.Link(bed.Tap("tap", primary), time.Millisecond)
-		proxy := bed.Proxy("proxy", bed.Link(primary, time.Millisecond), testbed.On(bed.Disk("proxy-disk", time.Millisecond)),
-			testbed.WithTap(tap), testbed.Set("buffer.keep_size", "4GB"), testbed.Set("clients.timeout", "1h"))
-		primary.MakeSynchronous("proxy")
-		start := primary.SwitchWAL()
-		commits := func(situation, startUp string) {
-			var median, p99 samples
-			for range *rounds {
-				m := primary.Measure(testbed.Insert, 1, *seconds)
-				median, p99 = append(median, float64(m.Percentile(50).Microseconds())), append(p99, float64(m.Percentile(99).Microseconds()))
-			}
-			row("%s | %.0f | %s | %.0f | %d | %s", situation, median.median(), median.spread(), p99.median(), proxy.PeakMemory()>>20, startUp)
+func scale(bed *testbed.Bed) {
+	primary := bed.Primary("primary", testbed.On(bed.Disk("primary-disk", time.Millisecond)),
+		testbed.Set("wal_keep_size", "4GB"), testbed.Set("max_wal_size", "8GB"), testbed.Set("wal_buffers", "16MB"))
+	tap := bed.Link(bed.Tap("tap", primary), time.Millisecond)
+	proxy := bed.Proxy("proxy", bed.Link(primary, time.Millisecond), testbed.On(bed.Disk("proxy-disk", time.Millisecond)),
+		testbed.WithTap(tap), testbed.Set("buffer.keep_size", "4GB"), testbed.Set("clients.timeout", "1h"))
+	primary.MakeSynchronous("proxy")
+	start := primary.SwitchWAL()
+	commits := func(situation, startUp string) {
+		var median, p99 benchkit.Samples
+		for range *rounds {
+			m := primary.Measure(testbed.Insert, 1, *seconds)
+			median.AddMicroseconds(m.Percentile(50))
+			p99.AddMicroseconds(m.Percentile(99))
 		}
+		benchkit.Row("%s | %.0f | %s | %.0f | %d | %s", situation, median.Median(), median.Spread(), p99.Median(), proxy.PeakMemory()>>20, startUp)
+	}
 
-		heading("Commits as the proxy grows", "the proxy", "median µs", "spread", "p99 µs", "peak resident MB", "start-up ms")
-		stored := 0
-		for _, size := range []int{smallStore, largeStore} {
-			for ; stored < size; stored += smallStore {
-				primary.WriteWAL(smallStore)
-			}
-			primary.SwitchWAL()
-			proxy.CatchUp(primary)
-			startUp := restart(proxy)
-			primary.WriteWAL(80) // fills the ring again
-			proxy.CatchUp(primary)
-			commits(fmt.Sprintf("stores %d MB", size), fmt.Sprintf("%.0f", startUp.median()))
+	benchkit.Heading("Commits as the proxy grows", "the proxy", "median µs", "spread", "p99 µs", "peak resident MB", "start-up ms")
+	stored := 0
+	for _, size := range []int{smallStore, largeStore} {
+		for ; stored < size; stored += smallStore {
+			primary.WriteWAL(smallStore)
 		}
+		primary.SwitchWAL()
+		proxy.CatchUp(primary)
+		startUp := restart(proxy)
+		primary.WriteWAL(80) // fills the ring again
+		proxy.CatchUp(primary)
+		commits(fmt.Sprintf("stores %d MB", size), fmt.Sprintf("%.0f", startUp.Median()))
+	}
 
-		stop := drain(bed, proxy, start, 1, catchUpRate)
-		commits(fmt.Sprintf("feeds a client from disk at %d MB/s", catchUpRate>>20), "")
-		stop()
-		stop = drain(bed, proxy, proxy.CatchUp(primary).Confirmed.LSN, crowd, 0)
-		commits(fmt.Sprintf("feeds %d clients at the tail", crowd), "")
-		stop()
-		catchUp(bed, primary, proxy, start)
-	})
+	stop := drain(bed, proxy, start, 1, catchUpRate)
+	commits(fmt.Sprintf("feeds a client from disk at %d MB/s", catchUpRate>>20), "")
+	stop()
+	stop = drain(bed, proxy, proxy.CatchUp(primary).Confirmed.LSN, crowd, 0)
+	commits(fmt.Sprintf("feeds %d clients at the tail", crowd), "")
+	stop()
+	catchUp(bed, primary, proxy, start)
 }
 
-func restart(proxy *testbed.Proxy) (milliseconds samples) {
+func restart(proxy *testbed.Proxy) (milliseconds benchkit.Samples) {
 	for range *rounds {
 		proxy.Stop()
 		began := time.Now()
 		proxy.Launch()
-		for _, err := proxy.Get("/readyz"); err != nil && proxy.Running(); _, err = proxy.Get("/readyz") {
+		for proxy.Running() { // WaitReady looks too seldom to time this
+			if _, err := proxy.Get("/readyz"); err == nil {
+				break
+			}
 			time.Sleep(time.Millisecond)
 		}
-		milliseconds = append(milliseconds, time.Since(began).Seconds()*1e3)
+		milliseconds.Add(time.Since(began).Seconds() * 1e3)
 	}
 	return milliseconds
 }
@@ -95,7 +98,8 @@ func drain(bed *testbed.Bed, from testbed.Endpoint, at pglogrepl.LSN, clients, r
 			for _, conn := range conns {
 				_ = conn.SetReadDeadline(time.Now().Add(time.Second)) // the read reports a closed socket
 				n, err := conn.Read(buffer)
-				if read += n; err != nil && !errors.Is(err, os.ErrDeadlineExceeded) || stopped.Load() {
+				read += n
+				if (err != nil && !errors.Is(err, os.ErrDeadlineExceeded)) || stopped.Load() {
 					return
 				}
 			}
@@ -117,19 +121,21 @@ func drain(bed *testbed.Bed, from testbed.Endpoint, at pglogrepl.LSN, clients, r
 
 func catchUp(bed *testbed.Bed, primary *testbed.Postgres, proxy *testbed.Proxy, start pglogrepl.LSN) {
 	const megabytes = 1024
-	heading(fmt.Sprintf("Catching up on %d MB from files", megabytes), "from", "MB/s", "spread")
-	sources, speeds := []testbed.Endpoint{primary, proxy}, make([]samples, 2)
+	benchkit.Heading(fmt.Sprintf("Catching up on %d MB from files", megabytes), "from", "MB/s", "spread")
+	sources := []testbed.Endpoint{primary, proxy}
+	speeds := make([]benchkit.Samples, len(sources))
 	for range *rounds {
 		for i, source := range sources {
 			conn := bed.Connect(source).Stream(start).NetConn()
 			began := time.Now()
-			_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(conn, megabytes<<20), make([]byte, 256<<10))
+			discard := struct{ io.Writer }{io.Discard} // without its ReadFrom, which reads in small pieces
+			_, err := io.CopyBuffer(discard, io.LimitReader(conn, megabytes<<20), make([]byte, 256<<10))
 			bed.Must(err)
-			speeds[i] = append(speeds[i], megabytes/time.Since(began).Seconds())
+			speeds[i].Add(megabytes / time.Since(began).Seconds())
 			conn.Close()
 		}
 	}
 	for i, label := range []string{"a walsender", "walproxy"} {
-		row("%s | %.0f | %s", label, speeds[i].median(), speeds[i].spread())
+		benchkit.Row("%s | %.0f | %s", label, speeds[i].Median(), speeds[i].Spread())
 	}
 }
