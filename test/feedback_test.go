@@ -47,7 +47,7 @@ func TestLongQuerySurvivesVacuum(t *testing.T) {
 	}
 	xmin := ask("begin isolation level repeatable read; select pg_snapshot_xmin(pg_current_snapshot())")
 	primary.WaitFor(fmt.Sprintf("select xmin = '%s' from pg_replication_slots", xmin))
-	if holder := readStandbyStatus(bed, proxy).Feedback.XminHolder; holder != "client standby" {
+	if holder := proxy.Status().Feedback.XminHolder; holder != "client standby" {
 		t.Errorf("the holder is %q", holder)
 	}
 
@@ -108,7 +108,7 @@ func TestSlotsHoldOutlivesRestartsUntilItsTimeout(t *testing.T) {
 	client := bed.Connect(far).StreamWith(tail, fmt.Sprint("START_REPLICATION SLOT kept ", tail))
 	client.SendFeedback(now-20, now-30)
 	waitForHold(primary, now-20, now-30)
-	if holder := readStandbyStatus(bed, far).Feedback.CatalogXminHolder; holder != "slot kept" {
+	if holder := far.Status().Feedback.CatalogXminHolder; holder != "slot kept" {
 		t.Errorf("the holder is %q", holder)
 	}
 

@@ -1,8 +1,6 @@
 package test
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -97,17 +95,8 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 	requireSeven(following, 2, isStreaming)
 	following.Restart()
 	requireSeven(following, 2, isStreaming)
-	var reported struct {
-		Losses []struct {
-			From      string `json:"from_lsn"`
-			To        string `json:"to_lsn"`
-			Directory string
-		}
-	}
-	document, err := following.Get("/status")
-	bed.Must(errors.Join(err, json.Unmarshal([]byte(document), &reported)))
-	loss := reported.Losses[0]
-	dump := bed.Run("pg_waldump", "--path", loss.Directory, "--timeline=1", "--start", loss.From, "--end", loss.To, "--rmgr=Transaction")
+	loss := following.Status().Losses[0]
+	dump := bed.Run("pg_waldump", "--path", loss.Directory, "--timeline=1", "--start", loss.From.String(), "--end", loss.To.String(), "--rmgr=Transaction")
 	if strings.Count(dump, "desc: COMMIT") != 7 {
 		t.Errorf("want seven commits in %+v:\n%s", loss, dump)
 	}
@@ -116,7 +105,7 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 	halting.Restart()
 	requireSeven(halting, 1, isHalted)
 	requireSeven(rescuing, 1, isHalted)
-	_, err = halting.CLI("resume")
+	_, err := halting.CLI("resume")
 	requireFailure(bed, err, "drops 7 commits")
 	toHeir.Cut()
 	if output, err := halting.CLI("resume", "--force"); err != nil || !strings.Contains(output, "loss of 7 commits") {

@@ -1,7 +1,6 @@
 package test
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -9,30 +8,9 @@ import (
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
-// standbyStatus is the part of /status about what the proxy does for its standbys.
-type standbyStatus struct {
-	Quorum struct {
-		Met        bool     `json:"met"`
-		Candidates []string `json:"candidates"`
-		Reason     string   `json:"reason"`
-	} `json:"quorum"`
-	Feedback struct {
-		XminHolder        string `json:"xmin_holder"`
-		CatalogXminHolder string `json:"catalog_xmin_holder"`
-	} `json:"feedback"`
-}
-
-func readStandbyStatus(bed *testbed.Bed, proxy *testbed.Proxy) (s standbyStatus) {
-	bed.Helper()
-	body, err := proxy.Get("/status")
-	bed.Must(err)
-	bed.Must(json.Unmarshal([]byte(body), &s))
-	return s
-}
-
 func waitForCandidates(bed *testbed.Bed, proxy *testbed.Proxy, names string) {
 	bed.Helper()
-	bed.Until("the candidates "+names, func() bool { return strings.Join(readStandbyStatus(bed, proxy).Quorum.Candidates, " ") == names })
+	bed.Until("the candidates "+names, func() bool { return strings.Join(proxy.Status().Quorum.Candidates, " ") == names })
 }
 
 // waitForNextReport returns once the primary has heard from the proxy again, twice,
@@ -84,7 +62,7 @@ func TestQuorumOfStandbysUnderRemoteApply(t *testing.T) {
 	primary.WaitFor("select count(*) = 1 from pg_stat_activity where wait_event = 'SyncRep'")
 	a.CatchUp(primary)
 	waitForNextReport(primary)
-	if quorum := readStandbyStatus(bed, proxy).Quorum; commit.Done() || quorum.Met || !strings.Contains(quorum.Reason, "needs 2 streaming, and has 1") {
+	if quorum := proxy.Status().Quorum; commit.Done() || quorum.Met || !strings.Contains(quorum.Reason, "needs 2 streaming, and has 1") {
 		t.Fatalf("one standby is left, and the commit has returned: %t; %+v", commit.Done(), quorum)
 	}
 	proxy.WaitForLog("no synchronous quorum.*needs 2 streaming, and has 1")

@@ -3,7 +3,6 @@ package test
 import (
 	"bytes"
 	"encoding/base64"
-	"encoding/json"
 	"hash"
 	"hash/crc32"
 	"os"
@@ -106,26 +105,6 @@ func TestLentBytesOutliveTheRingAndTheFiles(t *testing.T) {
 	}
 }
 
-type ioStatus struct {
-	IO struct {
-		HitRate    float64 `json:"ring_hit_rate"`
-		Operations []struct {
-			Who, Op, Source string
-			Count, Bytes    int64
-			Seconds         float64
-		}
-	}
-	Tap struct{ State, Reason string }
-}
-
-func fetchIOStatus(bed *testbed.Bed, proxy *testbed.Proxy) (s ioStatus) {
-	bed.Helper()
-	body, err := proxy.Get("/status")
-	bed.Must(err)
-	bed.Must(json.Unmarshal([]byte(body), &s))
-	return s
-}
-
 func TestDirectIOAndItsStatistics(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", keepWAL, smallSegments)
@@ -141,13 +120,13 @@ func TestDirectIOAndItsStatistics(t *testing.T) {
 	if !proxy.HasDirectFile() {
 		t.Error("no segment is open with O_DIRECT")
 	}
-	if rate := fetchIOStatus(bed, proxy).IO.HitRate; rate != 1 {
+	if rate := proxy.Status().IO.HitRate; rate != 1 {
 		t.Errorf("a client at the tail had a hit rate of %g", rate)
 	}
 
 	behind := bed.Connect(proxy).Stream(start)
 	behind.ReadTo(tail.Next)
-	io := fetchIOStatus(bed, proxy).IO
+	io := proxy.Status().IO
 	bytesOf := map[string]int64{}
 	for _, op := range io.Operations {
 		bytesOf[op.Who+" "+op.Op+" "+op.Source] = op.Bytes
@@ -189,7 +168,7 @@ func TestAutoModeRestsTheTapOnlyWhileItDoesNotPay(t *testing.T) {
 	proxy := bed.Proxy("proxy", primary, testbed.On(bed.Disk("proxy-disk", flush)), testbed.Set("upstream.tap", tapLink.Addr()))
 	primary.StartLoad("load", 2, 1000)
 	proxy.WaitFor("the tap to rest", func(s testbed.Status) bool { return s.Tap.State == "resting" })
-	if reason := fetchIOStatus(bed, proxy).Tap.Reason; reason == "" {
+	if reason := proxy.Status().Tap.Reason; reason == "" {
 		t.Error("the status does not say why")
 	}
 

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
@@ -27,12 +25,9 @@ func (s *soak) checkHealth() {
 		}
 	}
 	for _, proxy := range s.proxies() {
-		body, err := proxy.Get("/status")
-		s.bed.Must(err)
-		var state status.Proxy
-		s.bed.Must(json.Unmarshal([]byte(body), &state))
-		if state.LostCommits > 0 || len(state.Damage) > 0 || state.Acknowledged > min(state.Confirmed, state.Durable) {
-			s.bed.Fatalf("%s reports lost commits, damage, or an acknowledgement too far:\n%s", proxy.Name, body)
+		// Status itself fails on an acknowledgement that goes too far.
+		if state := proxy.Status(); state.LostCommits > 0 || len(state.Damage) > 0 {
+			s.bed.Fatalf("%s reports lost commits or damage: %+v", proxy.Name, state)
 		}
 	}
 }

@@ -1,11 +1,6 @@
 package testbed
 
 import (
-	"encoding/json"
-	"fmt"
-	"io"
-	"net/http"
-
 	"github.com/jackc/pglogrepl"
 )
 
@@ -28,12 +23,19 @@ type Status struct {
 	Tap      PeerStatus     `json:"tap"`
 	Clients  []ClientStatus `json:"clients"`
 	Slots    []SlotStatus   `json:"slots"`
+	Quorum   QuorumStatus   `json:"quorum"`
+	Feedback FeedbackStatus `json:"feedback"`
+	Archive  ArchiveStatus  `json:"archive"`
+	IO       IOStatus       `json:"io"`
+	Losses   []LossStatus   `json:"losses"`
+	Damage   []string       `json:"damage"`
 }
 
 // PeerStatus describes the connection to the upstream or the tap.
 type PeerStatus struct {
-	State string `json:"state"`
-	Error string `json:"error"`
+	State  string `json:"state"`
+	Error  string `json:"error"`
+	Reason string `json:"reason"` // why the tap rests
 }
 
 // ClientStatus describes one client of a proxy.
@@ -54,6 +56,56 @@ type SlotStatus struct {
 	Active      bool     `json:"active"`
 	Temporary   bool     `json:"temporary"`
 	Invalidated bool     `json:"invalidated"`
+}
+
+// QuorumStatus describes the proxy's own synchronous standbys.
+type QuorumStatus struct {
+	Met        bool     `json:"met"`
+	Candidates []string `json:"candidates"`
+	Reason     string   `json:"reason"`
+}
+
+// FeedbackStatus names the clients or slots that hold back vacuum.
+type FeedbackStatus struct {
+	XminHolder        string `json:"xmin_holder"`
+	CatalogXminHolder string `json:"catalog_xmin_holder"`
+}
+
+// ArchiveStatus is the archive's part of a proxy's /status.
+type ArchiveStatus struct {
+	Destination  string   `json:"destination"`
+	Archived     Position `json:"archived_lsn"`
+	LagBytes     int64    `json:"lag_bytes"`
+	Files        int      `json:"files"`
+	Failures     int      `json:"failures"`
+	Error        string   `json:"error"`
+	ServedBytes  int64    `json:"served_bytes"`
+	ReadFailures int      `json:"read_failures"`
+	Corrupt      []string `json:"corrupt"`
+	Gaps         []struct {
+		From Position `json:"from_lsn"`
+		To   Position `json:"to_lsn"`
+	} `json:"gaps"`
+}
+
+// IOStatus counts the proxy's reads, writes and flushes.
+type IOStatus struct {
+	HitRate    float64 `json:"ring_hit_rate"`
+	Operations []struct {
+		Who     string  `json:"who"`
+		Op      string  `json:"op"`
+		Source  string  `json:"source"`
+		Count   int64   `json:"count"`
+		Bytes   int64   `json:"bytes"`
+		Seconds float64 `json:"seconds"`
+	} `json:"operations"`
+}
+
+// LossStatus describes WAL that a promotion left behind, and where it is kept.
+type LossStatus struct {
+	From      Position `json:"from_lsn"`
+	To        Position `json:"to_lsn"`
+	Directory string   `json:"directory"`
 }
 
 // Position is an LSN that JSON spells as X/X. An empty one is zero.
@@ -85,63 +137,4 @@ func (s Status) Slot(name string) SlotStatus {
 		}
 	}
 	return SlotStatus{}
-}
-
-// A transport of our own ignores the environment's HTTP proxy.
-var adminClient = &http.Client{Timeout: Patience, Transport: &http.Transport{DisableKeepAlives: true}}
-
-// Get fetches a path from the admin address. Any status but 200 is an error.
-func (p *Proxy) Get(path string) (string, error) {
-	response, err := adminClient.Get("http://" + p.Admin.Addr() + path)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s of %s: %s: %s", path, p.Name, response.Status, body)
-	}
-	return string(body), err
-}
-
-// Status fetches /status. Every look also checks that the proxy has
-// acknowledged nothing beyond what is both confirmed and durable.
-func (p *Proxy) Status() Status {
-	p.bed.Helper()
-	body, err := p.Get("/status")
-	p.bed.Must(err)
-	var s Status
-	p.bed.Must(json.Unmarshal([]byte(body), &s))
-	if s.Acknowledged.LSN > min(s.Confirmed.LSN, s.Durable.LSN) {
-		p.bed.Fatalf("%s acknowledged too much: %+v", p.Name, s)
-	}
-	return s
-}
-
-// WaitFor waits for a status that meets condition, and returns it.
-func (p *Proxy) WaitFor(description string, condition func(Status) bool) (s Status) {
-	p.bed.Helper()
-	p.bed.Eventually(description+" on "+p.Name, func() error {
-		p.bed.Helper()
-		if !p.Running() {
-			p.bed.Fatalf("waiting for %s: %s is not running", description, p.Name)
-		}
-		if _, err := p.Get("/healthz"); err != nil {
-			return err
-		}
-		if s = p.Status(); !condition(s) {
-			return fmt.Errorf("its status is %+v", s)
-		}
-		return nil
-	})
-	return s
-}
-
-// CatchUp waits until the proxy holds, confirmed and durable, all that primary
-// has done so far.
-func (p *Proxy) CatchUp(primary *Postgres) Status {
-	p.bed.Helper()
-	primary.Barrier()
-	goal := primary.Flushed()
-	return p.WaitFor("WAL up to "+goal.String(), func(s Status) bool { return min(s.Confirmed.LSN, s.Durable.LSN) >= goal })
 }
