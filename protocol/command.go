@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pglogrepl"
 
 	"github.com/walproxy/walproxy/internal/wal"
@@ -49,7 +50,7 @@ type CommandError struct {
 func (e *CommandError) Error() string { return e.Message }
 
 func syntaxError(format string, args ...any) error {
-	return &CommandError{"42601", fmt.Sprintf(format, args...)}
+	return &CommandError{pgerrcode.SyntaxError, fmt.Sprintf(format, args...)}
 }
 
 // ParseCommand reads one command. The options of BASE_BACKUP and
@@ -87,7 +88,7 @@ func ParseCommand(text string) (Command, error) {
 	case StartReplication:
 		p.startReplication(&command)
 	default:
-		return Command{}, &CommandError{"0A000", fmt.Sprintf(
+		return Command{}, &CommandError{pgerrcode.FeatureNotSupported, fmt.Sprintf(
 			"cannot execute SQL commands in WAL sender for physical replication: %.40q is not a replication command", text)}
 	}
 	p.accept(";")
@@ -177,14 +178,14 @@ func (p *parser) timeline() uint32 {
 
 func (p *parser) refuseLogical() {
 	if p.accept("LOGICAL") {
-		p.fail(&CommandError{"55000", "logical decoding requires a database connection"})
+		p.fail(&CommandError{pgerrcode.ObjectNotInPrerequisiteState, "logical decoding requires a database connection"})
 	}
 }
 
 func (p *parser) startReplication(command *Command) {
 	if p.accept("SLOT") {
 		if command.Name = p.name(); command.Name == "" { // which would otherwise stream with no slot
-			p.fail(&CommandError{"42704", `replication slot "" does not exist`})
+			p.fail(&CommandError{pgerrcode.UndefinedObject, `replication slot "" does not exist`})
 		}
 		p.refuseLogical()
 	}
@@ -236,11 +237,11 @@ func (p *parser) boolean() bool {
 func CheckSlotName(name string) error {
 	switch {
 	case name == "":
-		return &CommandError{"42602", `replication slot name "" is too short`}
+		return &CommandError{pgerrcode.InvalidName, `replication slot name "" is too short`}
 	case len(name) > maxNameLength:
-		return &CommandError{"42622", fmt.Sprintf("replication slot name %.80q is too long", name)}
+		return &CommandError{pgerrcode.NameTooLong, fmt.Sprintf("replication slot name %.80q is too long", name)}
 	case strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_") != "":
-		return &CommandError{"42602", fmt.Sprintf(
+		return &CommandError{pgerrcode.InvalidName, fmt.Sprintf(
 			"replication slot name %q contains invalid character: use lower case letters, numbers and the underscore", name)}
 	}
 	return nil

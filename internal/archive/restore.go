@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 
 	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/pgdata"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -25,7 +26,8 @@ func (s *Store) Restore(ctx context.Context, name, path string) error {
 	}
 	dir := filepath.Dir(path)
 	// PostgreSQL would take another cluster's segment for the end of its own WAL.
-	if own, known := systemIDBeside(dir); known && own != layout.SystemID {
+	// Without a pg_control beside it, dir is no pg_wal and there is nothing to compare.
+	if own, err := pgdata.SystemID(filepath.Join(dir, "..")); err == nil && own != layout.SystemID {
 		return fmt.Errorf("%s: %w", s, otherClusterError(layout.SystemID, own))
 	}
 	m, err := s.find(ctx, layout, name, dir)
@@ -82,16 +84,4 @@ func (s *Store) find(ctx context.Context, layout wal.Layout, name, walDir string
 	default:
 		return nil, err
 	}
-}
-
-// systemIDBeside reads the system id of the cluster whose pg_wal a directory is, if it is one.
-func systemIDBeside(walDir string) (id uint64, known bool) {
-	control, err := os.Open(filepath.Join(walDir, "..", "global", "pg_control"))
-	if err != nil {
-		return 0, false
-	}
-	defer control.Close()
-	var head [8]byte
-	_, err = io.ReadFull(control, head[:])
-	return le.Uint64(head[:]), err == nil
 }

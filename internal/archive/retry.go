@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/minio/minio-go/v7"
+
+	"github.com/walproxy/walproxy/internal/backoff"
 )
 
 // A request is given up after maxAttempts, or twice the timeout, without progress.
@@ -72,22 +74,30 @@ type final struct{ error }
 // retry repeats a request through throttling, server errors and broken
 // transfers, with the exponential, jittered pauses that S3 asks for.
 func (b *bucket) retry(ctx context.Context, key string, try func(*attempt) error) error {
-	for failures, since := 0, time.Now(); ; failures++ {
+	delay := backoff.Delay{First: b.firstPause, Longest: b.firstPause << maxAttempts}
+	failures := 0
+	lastProgress := time.Now()
+	for {
 		advanced, err := b.try(ctx, try)
-		if stop := (final{}); err == nil || errors.As(err, &stop) {
+		if err == nil {
+			return nil
+		}
+		var stop final
+		if errors.As(err, &stop) {
 			return stop.error
 		}
 		if advanced {
-			failures, since = 0, time.Now()
+			failures = 0
+			lastProgress = time.Now()
+			delay.Reset()
 		}
-		if !mayPass(err) || failures+1 == maxAttempts || time.Since(since) >= 2*b.timeout {
+		failures++
+		if !mayPass(err) || failures == maxAttempts || time.Since(lastProgress) >= 2*b.timeout {
 			return fmt.Errorf("%s: %w", b.url(key), explain(err))
 		}
-		pause := b.firstPause << failures
-		select {
-		case <-ctx.Done():
+		pause := delay.Next()
+		if !backoff.Sleep(ctx, pause/2+rand.N(pause)) {
 			return ctx.Err()
-		case <-time.After(pause/2 + rand.N(pause)):
 		}
 	}
 }

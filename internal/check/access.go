@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgerrcode"
+
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/pgserver"
@@ -109,7 +111,7 @@ func checkPassthrough(ctx context.Context, in *inspection) {
 		case err == nil:
 			conn.Close()
 			in.ok("user %q can log in to %s", user.Name, host)
-		case pgclient.HasCode(err, "28P01"):
+		case pgclient.HasCode(err, pgerrcode.InvalidPassword):
 			in.fail("%v", err).fix("give user %q the same password here as in PostgreSQL", user.Name)
 		default: // it may be meant for another database
 			in.warn("user %q, database %s: %v", user.Name, defaultDatabase, err).

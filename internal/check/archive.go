@@ -14,8 +14,6 @@ import (
 // recentGap is how long a gap counts as an error. Nothing tells walproxy of the base backup that ends its harm.
 const recentGap = 24 * time.Hour
 
-func init() { topics = append(topics, topic{"archive", checkArchive}) }
-
 func checkArchive(ctx context.Context, in *inspection) {
 	if !in.file.Archive.Enabled() {
 		return

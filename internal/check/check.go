@@ -31,8 +31,7 @@ type topic struct {
 	run  func(context.Context, *inspection)
 }
 
-// topics run in order, and may use what earlier ones learnt. A file adds its
-// own by appending in an init function.
+// topics run in order, and may use what earlier ones learnt.
 var topics = []topic{
 	{"access", func(_ context.Context, in *inspection) { checkAccess(in.Report, in.file.Listen, in.file.Access) }},
 	{"listen", checkListen},
@@ -43,6 +42,7 @@ var topics = []topic{
 	{"commits", checkCommits},
 	{"tap", checkTap},
 	{"passthrough", checkPassthrough},
+	{"archive", checkArchive},
 }
 
 // inspection is what is known so far about a proxy and its cluster.

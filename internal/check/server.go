@@ -30,7 +30,9 @@ type server struct {
 }
 
 func (s *server) connect(ctx context.Context, conninfo connstring.Conninfo) (err error) {
-	if s.config, err = pgclient.ReplicationConfig(conninfo, s.host, map[string]string{"application_name": applicationName}); err != nil {
+	params := map[string]string{"application_name": applicationName}
+	s.config, err = pgclient.ReplicationConfig(conninfo, s.host, params)
+	if err != nil {
 		return err
 	}
 	if s.conn, err = pgclient.Connect(ctx, s.host, s.config); err != nil {
@@ -45,37 +47,25 @@ func (s *server) isProxy() bool { return s.conn.Role() == "proxy" }
 
 // connectSQL logs in as the proxy's own role, to the conninfo's database if it names one.
 func (s *server) connectSQL(ctx context.Context, conninfo connstring.Conninfo) {
-	config, err := conninfo.Config(s.host)
+	config, err := pgclient.SQLConfig(conninfo, s.host, pgclient.SQLOptions{
+		DefaultDatabase: defaultDatabase,
+		Params:          map[string]string{"application_name": applicationName, "search_path": "pg_catalog"},
+	})
 	if err != nil {
 		s.sqlErr = err
 		return
 	}
-	plain := s.config.Copy() // the password file may have a line for replication alone
-	delete(plain.RuntimeParams, "replication")
-	plain.RuntimeParams["search_path"] = "pg_catalog"
-	if plain.Database = config.Database; plain.Database == "" || plain.Database == "replication" {
-		plain.Database = defaultDatabase
-	}
-	s.sql, s.sqlErr = pgclient.Connect(ctx, s.host, plain)
+	config.Password = s.config.Password // the password file may have a line for replication alone
+	config.ConnectTimeout = s.config.ConnectTimeout
+	s.sql, s.sqlErr = pgclient.Connect(ctx, s.host, config)
 }
 
-// query returns the rows of an SQL statement.
-func (s *server) query(ctx context.Context, statement string, arguments ...string) ([][]string, error) {
+// query fails with sqlErr for a role that cannot run SQL.
+func (s *server) query(ctx context.Context, sql string) ([][]string, error) {
 	if s.sql == nil {
 		return nil, s.sqlErr
 	}
-	var values [][]byte
-	for _, argument := range arguments {
-		values = append(values, []byte(argument))
-	}
-	result := s.sql.ExecParams(ctx, statement, values, nil, nil, nil).Read()
-	rows := make([][]string, len(result.Rows))
-	for i, row := range result.Rows {
-		for _, value := range row {
-			rows[i] = append(rows[i], string(value))
-		}
-	}
-	return rows, result.Err
+	return s.sql.Query(ctx, sql)
 }
 
 func (s *server) close() {

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
+
 	"github.com/walproxy/walproxy/internal/pgclient"
 )
 
@@ -64,7 +66,7 @@ func judgeSlotWithoutSQL(ctx context.Context, in *inspection, why error) {
 	case err == nil && row[0] != nil:
 		in.ok("slot %s exists", name)
 		return
-	case pgclient.HasCode(err, "0A000") && strings.Contains(err.Error(), "logical"):
+	case pgclient.HasCode(err, pgerrcode.FeatureNotSupported) && strings.Contains(err.Error(), "logical"):
 		reportLogicalSlot(in)
 		return
 	}

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/jackc/pgerrcode"
+
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/pgclient"
@@ -46,7 +48,7 @@ func reachTap(ctx context.Context, in *inspection, tap connstring.Host, s *serve
 		id, err = conn.Identify(ctx)
 	}
 	switch {
-	case pgclient.HasCode(err, "28P01"), pgclient.HasCode(err, "28000"):
+	case pgclient.HasCode(err, pgerrcode.InvalidPassword), pgclient.HasCode(err, pgerrcode.InvalidAuthorizationSpecification):
 		in.add(level, "the tap refuses the login: %v", err).fix("list %s, with the password of upstream.conninfo, in the tap's users", s.config.User)
 	case err != nil && isTLSFailure(err):
 		in.add(level, "cannot use the tap: %v", err).fix("give the tap a certificate that passes the sslmode and sslrootcert of upstream.conninfo")

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/jackc/pgerrcode"
+
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgclient"
 )
@@ -91,15 +93,15 @@ func loginRemedy(err error, user string) (remedy string, lasting bool) {
 	switch {
 	case errors.Is(err, lineage.ErrTap):
 		return "name it in upstream.tap, and its primary in upstream.conninfo", true
-	case pgclient.HasCode(err, "28P01"):
+	case pgclient.HasCode(err, pgerrcode.InvalidPassword):
 		return "correct the user and password in upstream.conninfo", true
-	case pgclient.HasCode(err, "28000"):
+	case pgclient.HasCode(err, pgerrcode.InvalidAuthorizationSpecification):
 		return fmt.Sprintf("make sure that the role can log in, and that pg_hba.conf has a line such as `host replication %s <this host>/32 scram-sha-256`", user), true
-	case pgclient.HasCode(err, "42501"):
+	case pgclient.HasCode(err, pgerrcode.InsufficientPrivilege):
 		return fmt.Sprintf("ALTER ROLE %s REPLICATION", user), true
-	case pgclient.HasCode(err, "53300"):
+	case pgclient.HasCode(err, pgerrcode.TooManyConnections):
 		return "raise max_wal_senders, with wal_level at replica or logical, and restart the server", false
-	case pgclient.HasCode(err, "57P03"):
+	case pgclient.HasCode(err, pgerrcode.CannotConnectNow):
 		return "wait until the server accepts connections", false
 	case isTLSFailure(err):
 		return "make sslmode and sslrootcert in upstream.conninfo agree with the server's TLS settings and certificate", true

@@ -12,6 +12,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
+
+	"github.com/walproxy/walproxy/internal/backoff"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -46,8 +49,8 @@ func (h *handover) deliver(ctx context.Context, fenced []*proxy) (standbyView, e
 		if err == nil {
 			done, err = d.step(ctx, view)
 		}
-		if err == nil && !done {
-			err = pause(ctx)
+		if err == nil && !done && !backoff.Sleep(ctx, pollInterval) {
+			err = ctx.Err()
 		}
 		if err != nil && ctx.Err() != nil && d.obstacle != "" {
 			err = errors.New(d.obstacle)
@@ -55,15 +58,6 @@ func (h *handover) deliver(ctx context.Context, fenced []*proxy) (standbyView, e
 		if err != nil || done {
 			return view, err
 		}
-	}
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(pollInterval):
-		return nil
 	}
 }
 
@@ -123,7 +117,7 @@ var errPaused = errors.New("the standby's replay is paused, which keeps it from 
 
 // unlessPassing lets the delivery outlast a proxy's restart, but not its refusal.
 func (d *delivery) unlessPassing(err error) error {
-	if err == nil || pgclient.HasCode(err, "55000") {
+	if err == nil || pgclient.HasCode(err, pgerrcode.ObjectNotInPrerequisiteState) {
 		return err
 	}
 	d.obstacle += "; " + err.Error()

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/walproxy/walproxy/internal/consoleproto"
+	"github.com/walproxy/walproxy/internal/pgclient"
 )
 
 // A handover changes the standby through ALTER SYSTEM. What postgresql.auto.conf
@@ -189,14 +190,14 @@ func (s *standby) whileMuted(ctx context.Context, change func() error) error {
 func (s *standby) alter(ctx context.Context, name string, conf map[string]string) error {
 	sql := "alter system reset " + name
 	if value, set := conf[name]; set {
-		sql = fmt.Sprintf("alter system set %s = %s", name, literal(value))
+		sql = fmt.Sprintf("alter system set %s = %s", name, pgclient.Literal(value))
 	}
 	_, err := s.query(ctx, "changing "+name, sql)
 	return err
 }
 
 func (s *standby) onCommandLine(ctx context.Context, name string) (bool, error) {
-	row, err := s.row(ctx, "reading its settings", "select source from pg_settings where name = "+literal(name), 1)
+	row, err := s.row(ctx, "reading its settings", "select source from pg_settings where name = "+pgclient.Literal(name), 1)
 	return err == nil && row[0] == "command line", err
 }
 
@@ -207,7 +208,7 @@ func (s *standby) reload(ctx context.Context, name string, applied func(value st
 	before, err := s.row(ctx, purpose, "select pg_conf_load_time(), pg_reload_conf()", 2)
 	for err == nil {
 		var now []string
-		now, err = s.row(ctx, purpose, fmt.Sprintf("select pg_conf_load_time(), current_setting(%s), pg_sleep(0.002)", literal(name)), 3)
+		now, err = s.row(ctx, purpose, fmt.Sprintf("select pg_conf_load_time(), current_setting(%s), pg_sleep(0.002)", pgclient.Literal(name)), 3)
 		if err == nil && now[0] != before[0] && (applied == nil || applied(now[1])) {
 			break
 		}

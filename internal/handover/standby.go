@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/walproxy/walproxy/internal/connstring"
@@ -70,12 +68,12 @@ func (v standbyView) missedFork(h *holding) error {
 }
 
 func (s *standby) connect(ctx context.Context) error {
-	config, err := s.conninfo.Config(s.host)
+	config, err := pgclient.SQLConfig(s.conninfo, s.host, pgclient.SQLOptions{
+		Params: map[string]string{"replication": "database", "application_name": "walproxy handover"},
+	})
 	if err != nil {
 		return fmt.Errorf("--standby: %w", err)
 	}
-	maps.Copy(config.RuntimeParams, map[string]string{"replication": "database", "application_name": "walproxy handover"})
-	config.MaxProtocolMessageBodyLen = 16 << 20
 	if s.conn, err = pgclient.Connect(ctx, s.host, config); err != nil {
 		return fmt.Errorf("--standby: %w", err)
 	}
@@ -87,7 +85,7 @@ func (s *standby) connect(ctx context.Context) error {
 	}
 	setup := fmt.Sprintf("set idle_session_timeout = %d;", min(s.idleLimit, 24*time.Hour).Milliseconds())
 	for name, value := range session {
-		setup += fmt.Sprintf("set %s = %s;", name, literal(value))
+		setup += fmt.Sprintf("set %s = %s;", name, pgclient.Literal(value))
 	}
 	if _, err := s.query(ctx, "setting up the session", setup); err != nil {
 		return err
@@ -107,39 +105,22 @@ func (s *standby) close() {
 	}
 }
 
-// query returns the rows of the last statement. Its error names the purpose,
-// since the text may hold a password.
-func (s *standby) query(ctx context.Context, purpose, sql string) (rows [][]string, err error) {
-	results, err := s.conn.Exec(ctx, sql).ReadAll()
+// query names its purpose in an error, and never its SQL, which may contain a password.
+func (s *standby) query(ctx context.Context, purpose, sql string) ([][]string, error) {
+	rows, err := s.conn.Query(ctx, sql)
 	if err != nil {
 		return nil, fmt.Errorf("the standby %s: %s: %w", s.host, purpose, err)
-	}
-	for _, result := range results {
-		rows = nil
-		for _, values := range result.Rows {
-			row := make([]string, len(values))
-			for i, value := range values {
-				row[i] = string(value)
-			}
-			rows = append(rows, row)
-		}
 	}
 	return rows, nil
 }
 
 func (s *standby) row(ctx context.Context, purpose, sql string, columns int) ([]string, error) {
-	rows, err := s.query(ctx, purpose, sql)
-	if err == nil && (len(rows) != 1 || len(rows[0]) != columns) {
-		err = fmt.Errorf("the standby %s: %s: expected one row of %d columns", s.host, purpose, columns)
-	}
+	row, err := s.conn.QueryRow(ctx, sql, columns)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("the standby %s: %s: %w", s.host, purpose, err)
 	}
-	return rows[0], nil
+	return row, nil
 }
-
-// literal relies on standard_conforming_strings.
-func literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
 
 const observation = `select pg_is_in_recovery(), case when pg_is_in_recovery() then pg_is_wal_replay_paused() end,
 	coalesce(pg_last_wal_replay_lsn(), '0/0'), bytes_per_wal_segment, wal_block_size, pid, sender_host, sender_port,
@@ -174,7 +155,7 @@ func (s *standby) observe(ctx context.Context) (view standbyView, err error) {
 
 func (s *standby) digest(ctx context.Context, file string, offset, size int64) (string, error) {
 	row, err := s.row(ctx, "reading its WAL",
-		fmt.Sprintf("select encode(sha256(pg_read_binary_file(%s, %d, %d, true)), 'hex')", literal("pg_wal/"+file), offset, size), 1)
+		fmt.Sprintf("select encode(sha256(pg_read_binary_file(%s, %d, %d, true)), 'hex')", pgclient.Literal("pg_wal/"+file), offset, size), 1)
 	if err != nil {
 		return "", err
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -28,7 +29,7 @@ const (
 	maxMessage = 16 << 20
 )
 
-// Conn is a physical replication connection between commands.
+// Conn is a connection between commands: for physical replication, or for SQL.
 type Conn struct {
 	*pgconn.PgConn
 	Host connstring.Host
@@ -108,7 +109,8 @@ func HasCode(err error, code string) bool {
 	return errors.As(err, &refusal) && refusal.Code == code
 }
 
-// Row runs a command that returns one row of at least so many columns. NULL is nil.
+// Row runs a replication command that returns one row of at least so many
+// columns, since newer servers add some. NULL is nil.
 func (c *Conn) Row(ctx context.Context, command string, columns int) ([][]byte, error) {
 	var row [][]byte
 	rows := 0
@@ -158,7 +160,7 @@ func (c *Conn) HistoryFile(ctx context.Context, timeline uint32) ([]byte, error)
 		return nil, nil
 	}
 	row, err := c.Row(ctx, fmt.Sprintf("TIMELINE_HISTORY %d", timeline), 2)
-	if HasCode(err, "58P01") {
+	if HasCode(err, pgerrcode.UndefinedFile) {
 		return nil, nil
 	}
 	if err != nil {
@@ -218,7 +220,7 @@ func (c *Conn) SlotPosition(ctx context.Context, slot string) (pglogrepl.LSN, er
 // CreateSlot makes a slot that reserves WAL at once, and reports false if it exists.
 func (c *Conn) CreateSlot(ctx context.Context, slot string) (bool, error) {
 	_, err := c.Row(ctx, fmt.Sprintf(`CREATE_REPLICATION_SLOT "%s" PHYSICAL RESERVE_WAL`, slot), 1)
-	if HasCode(err, "42710") {
+	if HasCode(err, pgerrcode.DuplicateObject) {
 		return false, nil
 	}
 	return err == nil, err

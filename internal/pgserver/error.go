@@ -6,21 +6,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/walproxy/walproxy/protocol"
-)
-
-const (
-	codeProtocolViolation    = "08P01"
-	codeNotSupported         = "0A000"
-	codeInvalidParameter     = "22023"
-	codeInvalidAuthorization = "28000"
-	codeInvalidPassword      = "28P01"
-	codeTooManyConnections   = "53300"
-	codeQueryCanceled        = "57014"
-	codeInternal             = "XX000"
 )
 
 // Error is an error for a client. Code is its SQLSTATE.
@@ -75,7 +65,7 @@ func errorResponse(severity string, err error) *pgproto3.ErrorResponse {
 			File: upstream.File, Line: upstream.Line, Routine: upstream.Routine,
 		}
 	default:
-		response = pgproto3.ErrorResponse{Code: codeInternal, Message: cString(err.Error())}
+		response = pgproto3.ErrorResponse{Code: pgerrcode.InternalError, Message: cString(err.Error())}
 	}
 	response.Severity, response.SeverityUnlocalized = severity, severity
 	return &response

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"golang.org/x/sys/unix"
 )
 
@@ -55,7 +56,7 @@ func (s *Server) admit(socket net.Conn, local bool) *login {
 	limits := l.policy.limits
 	switch {
 	case !local && s.connections.value()+s.logins.value()+s.overflow.value() >= s.maxSockets:
-		l.turnAway(Errorf(codeTooManyConnections, "sorry, too many clients already (the limit on open files allows %d)", s.maxSockets))
+		l.turnAway(Errorf(pgerrcode.TooManyConnections, "sorry, too many clients already (the limit on open files allows %d)", s.maxSockets))
 		return nil
 	case local || l.moveTo(&s.logins, limits.MaxLogins):
 		_ = socket.SetDeadline(time.Now().Add(limits.LoginTimeout))
@@ -107,9 +108,9 @@ func (l *login) checkLimits() error {
 }
 
 func (l *login) tooManyConnections() error {
-	return Errorf(codeTooManyConnections, "sorry, too many clients already (limits.max_connections is %d)", l.policy.limits.MaxConnections)
+	return Errorf(pgerrcode.TooManyConnections, "sorry, too many clients already (limits.max_connections is %d)", l.policy.limits.MaxConnections)
 }
 
 func (l *login) tooManyLogins() error {
-	return Errorf(codeTooManyConnections, "sorry, too many logins in progress (limits.max_logins is %d)", l.policy.limits.MaxLogins)
+	return Errorf(pgerrcode.TooManyConnections, "sorry, too many logins in progress (limits.max_logins is %d)", l.policy.limits.MaxLogins)
 }

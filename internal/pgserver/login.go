@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
 	"go.uber.org/zap"
 
@@ -79,7 +80,7 @@ func (l *login) fail(err error) {
 		return
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = Errorf(codeQueryCanceled, "login timed out (limits.login_timeout is %s)", l.policy.limits.LoginTimeout)
+		err = Errorf(pgerrcode.QueryCanceled, "login timed out (limits.login_timeout is %s)", l.policy.limits.LoginTimeout)
 		if l.place == &s.overflow {
 			err = l.tooManyLogins()
 		}
@@ -95,7 +96,7 @@ func (l *login) fail(err error) {
 	}
 	var refusal *Error
 	switch explained := errors.As(err, &refusal); {
-	case explained && refusal.Code == codeTooManyConnections:
+	case explained && refusal.Code == pgerrcode.TooManyConnections:
 		s.refused.Add(1)
 		s.log.Warn("connection refused", fields...)
 	case c.Local:

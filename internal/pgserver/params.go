@@ -3,6 +3,8 @@ package pgserver
 import (
 	"fmt"
 	"strings"
+
+	"github.com/jackc/pgerrcode"
 )
 
 // Mode is the kind of connection that a client asked for.
@@ -33,7 +35,7 @@ func (c *Conn) Replication() (Mode, error) {
 		return SQL, nil
 	}
 	return SQL, &Error{
-		Code:    codeInvalidParameter,
+		Code:    pgerrcode.InvalidParameterValue,
 		Message: fmt.Sprintf(`invalid value for parameter "replication": "%s"`, printable(value)),
 		Hint:    `Valid values are: "false", 0, "true", 1, "database".`,
 	}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/xdg-go/scram"
 
 	"github.com/walproxy/walproxy/internal/config"
@@ -54,20 +55,20 @@ func NewPolicy(access config.Access) (*Policy, error) {
 func (p *Policy) checkRules(user config.User, c *Conn) error {
 	name := printable(user.Name)
 	if len(user.Addresses) > 0 && !inRanges(c.netConn.RemoteAddr(), user.Addresses) {
-		return Errorf(codeInvalidAuthorization, `user "%s" may not connect from %s`, name, c.Address())
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification, `user "%s" may not connect from %s`, name, c.Address())
 	}
 	if (p.requireTLS || user.RequireTLS || user.RequireCert) && !c.Encrypted() {
-		return &Error{codeInvalidAuthorization, fmt.Sprintf(`user "%s" must connect with TLS`, name), "Set sslmode to require or stricter."}
+		return &Error{pgerrcode.InvalidAuthorizationSpecification, fmt.Sprintf(`user "%s" must connect with TLS`, name), "Set sslmode to require or stricter."}
 	}
 	if !user.RequireCert {
 		return nil
 	}
 	chains := c.tlsState().VerifiedChains
 	if len(chains) == 0 {
-		return &Error{codeInvalidAuthorization, "connection requires a valid client certificate", "Set sslcert and sslkey."}
+		return &Error{pgerrcode.InvalidAuthorizationSpecification, "connection requires a valid client certificate", "Set sslcert and sslkey."}
 	}
 	if subject := chains[0][0].Subject.CommonName; subject != user.Name {
-		return Errorf(codeInvalidAuthorization, `the client certificate is for "%s", not for user "%s"`, printable(subject), name)
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification, `the client certificate is for "%s", not for user "%s"`, printable(subject), name)
 	}
 	return nil
 }

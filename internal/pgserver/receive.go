@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
@@ -35,9 +36,9 @@ func (c *Conn) Receive() (pgproto3.FrontendMessage, error) {
 	case c.readErr != nil:
 		return nil, c.readErr
 	case errors.As(err, &oversized):
-		return nil, Errorf(codeProtocolViolation, "message of %d bytes is too large: the limit is %d", oversized.ActualBodyLen, oversized.MaxExpectedBodyLen)
+		return nil, Errorf(pgerrcode.ProtocolViolation, "message of %d bytes is too large: the limit is %d", oversized.ActualBodyLen, oversized.MaxExpectedBodyLen)
 	default:
-		return nil, Errorf(codeProtocolViolation, "malformed message: %s", printable(err.Error()))
+		return nil, Errorf(pgerrcode.ProtocolViolation, "malformed message: %s", printable(err.Error()))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/xdg-go/scram"
 )
@@ -40,18 +41,18 @@ func (l *login) authenticate(a account, known bool) error {
 		return err
 	}
 	if !slices.Contains(mechanisms, first.AuthMechanism) {
-		return Errorf(codeProtocolViolation, "client selected an invalid SASL authentication mechanism")
+		return Errorf(pgerrcode.ProtocolViolation, "client selected an invalid SASL authentication mechanism")
 	}
 	// The library never learns the mechanism, so it cannot check this.
 	if binds := strings.HasPrefix(string(first.Data), "p="); binds != (first.AuthMechanism == mechanismPlus) {
-		return Errorf(codeProtocolViolation, "malformed SCRAM message: its channel binding flag contradicts the mechanism %s", first.AuthMechanism)
+		return Errorf(pgerrcode.ProtocolViolation, "malformed SCRAM message: its channel binding flag contradicts the mechanism %s", first.AuthMechanism)
 	}
 	challenge, err := conversation.Step(string(first.Data))
 	if err != nil {
 		return scramFailure(challenge)
 	}
 	if conversation.AuthzID() != "" {
-		return Errorf(codeNotSupported, "client uses authorization identity, but it is not supported")
+		return Errorf(pgerrcode.FeatureNotSupported, "client uses authorization identity, but it is not supported")
 	}
 
 	final, err := ask[*pgproto3.SASLResponse](c, pgproto3.AuthTypeSASLContinue, &pgproto3.AuthenticationSASLContinue{Data: []byte(challenge)})
@@ -67,7 +68,7 @@ func (l *login) authenticate(a account, known bool) error {
 		if !known {
 			l.logDetail = "no such user in the configuration"
 		}
-		return Errorf(codeInvalidPassword, `password authentication failed for user "%s"`, printable(a.user.Name))
+		return Errorf(pgerrcode.InvalidPassword, `password authentication failed for user "%s"`, printable(a.user.Name))
 	}
 	return c.Send(&pgproto3.AuthenticationSASLFinal{Data: []byte(signature)})
 }
@@ -89,7 +90,7 @@ func ask[Answer pgproto3.FrontendMessage](c *Conn, authType uint32, request pgpr
 	case *pgproto3.Terminate:
 		return answer, io.EOF
 	default:
-		return answer, Errorf(codeProtocolViolation, "expected a SASL response")
+		return answer, Errorf(pgerrcode.ProtocolViolation, "expected a SASL response")
 	}
 }
 
@@ -97,12 +98,12 @@ func ask[Answer pgproto3.FrontendMessage](c *Conn, authType uint32, request pgpr
 func scramFailure(serverError string) error {
 	switch serverError {
 	case scram.ErrServerDoesSupportChannelBinding:
-		return Errorf(codeInvalidAuthorization, "SCRAM channel binding negotiation error: the server offered it, but the client did not see the offer")
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification, "SCRAM channel binding negotiation error: the server offered it, but the client did not see the offer")
 	case scram.ErrChannelBindingsDontMatch:
-		return Errorf(codeInvalidAuthorization, "SCRAM channel binding check failed: the client saw another certificate")
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification, "SCRAM channel binding check failed: the client saw another certificate")
 	case scram.ErrUnsupportedChannelBindingType:
-		return Errorf(codeProtocolViolation, "unsupported SCRAM channel binding type: use tls-server-end-point")
+		return Errorf(pgerrcode.ProtocolViolation, "unsupported SCRAM channel binding type: use tls-server-end-point")
 	default:
-		return Errorf(codeProtocolViolation, "malformed SCRAM message")
+		return Errorf(pgerrcode.ProtocolViolation, "malformed SCRAM message")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // Send encodes messages and writes them at once. A failed write may have left
@@ -43,27 +44,21 @@ type Column struct {
 	OID  uint32
 }
 
-const (
-	int8OID = 20
-	int4OID = 23
-	textOID = 25
-)
-
 // Text returns a column of type text.
-func Text(name string) Column { return Column{name, textOID} }
+func Text(name string) Column { return Column{name, pgtype.TextOID} }
 
 // Int4 returns a column of type integer.
-func Int4(name string) Column { return Column{name, int4OID} }
+func Int4(name string) Column { return Column{name, pgtype.Int4OID} }
 
 // Int8 returns a column of type bigint.
-func Int8(name string) Column { return Column{name, int8OID} }
+func Int8(name string) Column { return Column{name, pgtype.Int8OID} }
 
 func (c Column) describe() pgproto3.FieldDescription {
 	field := pgproto3.FieldDescription{Name: []byte(cString(c.Name)), DataTypeOID: c.OID, DataTypeSize: -1, TypeModifier: -1}
 	switch c.OID {
-	case int4OID:
+	case pgtype.Int4OID:
 		field.DataTypeSize = 4
-	case int8OID:
+	case pgtype.Int8OID:
 		field.DataTypeSize = 8
 	}
 	return field

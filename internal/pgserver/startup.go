@@ -5,6 +5,7 @@ import (
 	"io"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
@@ -46,10 +47,10 @@ func (l *login) awaitStartup() (version uint32, parameters []byte, err error) {
 		case code != sslRequestCode && code != gssRequestCode:
 			return code, body, nil
 		case asked[code] || c.Encrypted():
-			return 0, nil, Errorf(codeProtocolViolation, "encryption was already negotiated")
+			return 0, nil, Errorf(pgerrcode.ProtocolViolation, "encryption was already negotiated")
 		case len(body) > 0 || c.in.Buffered() > 0:
 			// Someone on the path may have put it there, to pass as encrypted.
-			return 0, nil, Errorf(codeProtocolViolation, "received unencrypted data after an encryption request")
+			return 0, nil, Errorf(pgerrcode.ProtocolViolation, "received unencrypted data after an encryption request")
 		}
 		asked[code] = true
 		if code == sslRequestCode && l.offersTLS() {
@@ -70,7 +71,7 @@ func readStartupPacket(r io.Reader) (code uint32, body []byte, err error) {
 	}
 	length := binary.BigEndian.Uint32(header[:])
 	if length < minStartupPacket || length > maxStartupPacket {
-		return 0, nil, Errorf(codeProtocolViolation, "invalid length of startup packet: this port speaks the PostgreSQL protocol, and allows %d bytes", maxStartupPacket)
+		return 0, nil, Errorf(pgerrcode.ProtocolViolation, "invalid length of startup packet: this port speaks the PostgreSQL protocol, and allows %d bytes", maxStartupPacket)
 	}
 	packet := make([]byte, int(length)-len(header))
 	if _, err := io.ReadFull(r, packet); err != nil {
@@ -83,14 +84,14 @@ func readStartupPacket(r io.Reader) (code uint32, body []byte, err error) {
 func (l *login) acceptStartup(version uint32, parameters []byte) error {
 	c := l.conn
 	if version>>16 != 3 {
-		return Errorf(codeNotSupported, "unsupported frontend protocol %d.%d: server supports 3.0 to 3.2", version>>16, version&0xffff)
+		return Errorf(pgerrcode.FeatureNotSupported, "unsupported frontend protocol %d.%d: server supports 3.0 to 3.2", version>>16, version&0xffff)
 	}
 	var unknownOptions []string
 	for rest := string(parameters); rest != "\x00"; {
 		name, afterName, _ := strings.Cut(rest, "\x00")
 		value, afterValue, terminated := strings.Cut(afterName, "\x00")
 		if name == "" || !terminated {
-			return Errorf(codeProtocolViolation, "invalid startup packet layout: expected terminator as last byte")
+			return Errorf(pgerrcode.ProtocolViolation, "invalid startup packet layout: expected terminator as last byte")
 		}
 		if strings.HasPrefix(name, "_pq_.") {
 			unknownOptions = append(unknownOptions, name)
@@ -108,7 +109,7 @@ func (l *login) acceptStartup(version uint32, parameters []byte) error {
 		}
 	}
 	if c.Params["user"] == "" {
-		return Errorf(codeInvalidAuthorization, "no PostgreSQL user name specified in startup packet")
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification, "no PostgreSQL user name specified in startup packet")
 	}
 	return nil
 }

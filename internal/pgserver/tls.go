@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/xdg-go/scram"
 
 	"github.com/walproxy/walproxy/internal/config"
@@ -70,7 +71,7 @@ func (l *login) startDirectTLS() error {
 	}
 	// Without ALPN this could be a client of another protocol, redirected here.
 	if c.tlsState().NegotiatedProtocol != alpnProtocol {
-		return Errorf(codeProtocolViolation, "a direct TLS connection must negotiate the ALPN protocol %q", alpnProtocol)
+		return Errorf(pgerrcode.ProtocolViolation, "a direct TLS connection must negotiate the ALPN protocol %q", alpnProtocol)
 	}
 	return nil
 }

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +23,7 @@ const (
 // fetcher reads batches into the page cache. It keeps a file open only while
 // reading it, so a dropped relation's space is freed and a new file is never missed.
 type fetcher struct {
-	cluster
+	dataDir
 	counters    *Counters
 	concurrency int
 	// spare is how many blocks the gaps may add to the batch.
@@ -61,29 +59,6 @@ func (f *fetcher) fetch(ctx context.Context, batch []wal.BlockRef) (unexpected e
 		}
 	}
 	return unexpected
-}
-
-func (c cluster) sameFile(a, b wal.BlockRef) bool {
-	return a.Relation == b.Relation && a.Fork == b.Fork && int64(a.Block)/c.blocksPerFile == int64(b.Block)/c.blocksPerFile
-}
-
-// path names the file that holds a block.
-func (c cluster) path(ref wal.BlockRef) string {
-	const defaultTablespace, globalTablespace = 1663, 1664
-	var name string
-	switch ref.Tablespace {
-	case globalTablespace:
-		name = fmt.Sprintf("global/%d", ref.Node)
-	case defaultTablespace:
-		name = fmt.Sprintf("base/%d/%d", ref.Database, ref.Node)
-	default:
-		name = fmt.Sprintf("pg_tblspc/%d/PG_%d_%d/%d/%d", ref.Tablespace, c.version, c.catalogVersion, ref.Database, ref.Node)
-	}
-	name += [16]string{1: "_fsm", 2: "_vm", 3: "_init"}[ref.Fork]
-	if part := int64(ref.Block) / c.blocksPerFile; part > 0 {
-		name += fmt.Sprint(".", part)
-	}
-	return filepath.Join(c.dir, name)
 }
 
 // fetchFile starts the reads for some of a file's blocks, which are in order.

@@ -102,13 +102,13 @@ func (s *Server) session(ctx context.Context) error {
 		return err
 	}
 	defer server.Close()
-	cluster, err := server.identify(ctx, settings.PGData)
+	files, err := server.identify(ctx, settings.PGData)
 	if err != nil {
 		return err
 	}
 	s.daemon.Logger.Info("connected to the standby", zap.Stringer("host", s.host), zap.String("pgdata", settings.PGData))
-	w := newWindow(cluster, s.status().Counters, s.daemon.Logger)
-	defer w.settle()
+	w := newWindow(files, s.status().Counters, s.daemon.Logger)
+	defer w.finishReads()
 	for pause := shortestRest; ; {
 		replay, err := server.replay(ctx)
 		if err != nil {
@@ -119,7 +119,7 @@ func (s *Server) session(ctx context.Context) error {
 			more = w.advance(ctx, replay.at, s.daemon.File())
 		}
 		if !more {
-			w.settle()
+			w.finishReads()
 		}
 		s.publish(replay, w)
 		if pause = min(longestRest, pause+pause/4); w.counters.Fetched > fetched {

@@ -48,7 +48,7 @@ func block(tablespace uint32, fork uint8, number uint32) wal.BlockRef {
 }
 
 func TestPaths(t *testing.T) {
-	c := cluster{dir: "/data", version: 14, catalogVersion: 202107181, blocksPerFile: 131072}
+	c := dataDir{dir: "/data", version: 14, catalogVersion: 202107181, blocksPerFile: 131072}
 	for want, ref := range map[string]wal.BlockRef{
 		"/data/base/5/16384":                                 block(1663, 0, 131071),
 		"/data/base/5/16384.1":                               block(1663, 0, 131072),
@@ -75,7 +75,7 @@ func TestNeighbours(t *testing.T) {
 }
 
 func TestEveryBlockIsAccountedFor(t *testing.T) {
-	c := cluster{dir: t.TempDir(), blockSize: 8192, blocksPerFile: 100}
+	c := dataDir{dir: t.TempDir(), blockSize: 8192, blocksPerFile: 100}
 	write(t, c.path(block(1663, 0, 0)), make([]byte, 2*8192)) // and so cached
 	holes := c.path(block(1663, 0, 100))
 	write(t, holes, nil)
@@ -85,7 +85,7 @@ func TestEveryBlockIsAccountedFor(t *testing.T) {
 	write(t, filepath.Join(c.dir, "global"), nil) // where a directory should be
 
 	var got, want Counters
-	f := fetcher{cluster: c, counters: &got, concurrency: 1, spare: 100}
+	f := fetcher{dataDir: c, counters: &got, concurrency: 1, spare: 100}
 	err := f.fetch(t.Context(), []wal.BlockRef{
 		block(1663, 0, 180), block(1663, 0, 1), block(1663, 0, 103), block(1663, 0, 100), block(1663, 0, 101), block(1663, 0, 100),
 		block(1663, 0, 2), block(1663, 0, 190), block(1663, 0, 200), block(1663, 2, 0), block(1664, 0, 0),
@@ -99,7 +99,7 @@ func TestEveryBlockIsAccountedFor(t *testing.T) {
 }
 
 func TestWindowFollowsTheFilesAsTheyChange(t *testing.T) {
-	c := cluster{dir: t.TempDir(), blockSize: 8192, layout: wal.Layout{SystemID: 7, SegmentSize: 2048, PageSize: 256}}
+	c := dataDir{dir: t.TempDir(), blockSize: 8192, layout: wal.Layout{SystemID: 7, SegmentSize: 2048, PageSize: 256}}
 	stream := walgen.New(c.layout, 1, 0x10000)
 	grow := func(records int) wal.LSN {
 		for i := range records {

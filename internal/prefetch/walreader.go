@@ -28,8 +28,8 @@ type walReader struct {
 	start wal.LSN
 }
 
-func newWALReader(c cluster) *walReader {
-	return &walReader{dir: filepath.Join(c.dir, "pg_wal"), layout: c.layout, buffer: make([]byte, 256<<10)}
+func newWALReader(files dataDir) *walReader {
+	return &walReader{dir: filepath.Join(files.dir, "pg_wal"), layout: files.layout, buffer: make([]byte, 256<<10)}
 }
 
 // end is that of the last record read, or zero.

@@ -17,7 +17,7 @@ const smallestBatch, largestBatch = 256, 4096
 
 // window is the stretch of WAL beyond replay whose pages have been fetched.
 type window struct {
-	cluster
+	dataDir
 	logger   *zap.Logger
 	log      *walReader
 	fetcher  fetcher
@@ -39,9 +39,9 @@ type fetch struct {
 	blocks int64
 }
 
-func newWindow(c cluster, counters Counters, logger *zap.Logger) *window {
-	w := &window{cluster: c, logger: logger, log: newWALReader(c), counters: counters}
-	w.fetcher = fetcher{cluster: c, counters: &w.counters}
+func newWindow(files dataDir, counters Counters, logger *zap.Logger) *window {
+	w := &window{dataDir: files, logger: logger, log: newWALReader(files), counters: counters}
+	w.fetcher = fetcher{dataDir: files, counters: &w.counters}
 	return w
 }
 
@@ -80,8 +80,8 @@ func (w *window) advance(ctx context.Context, replay wal.LSN, settings *config.P
 // allCached reports that misses are so rare that a sample now and then will do.
 func (w *window) allCached() bool { return w.cachedRun >= 2048 }
 
-// settle waits for the reads in flight, and closes their files.
-func (w *window) settle() { w.fetcher.waitUntilInFlight(0) }
+// finishReads waits for the reads in flight, and closes their files.
+func (w *window) finishReads() { w.fetcher.waitUntilInFlight(0) }
 
 // follow drops what replay has passed, and jumps to replay if that is ahead or has another future.
 func (w *window) follow(replay wal.LSN) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walproxy/walproxy/internal/consoleclient"
@@ -40,9 +41,9 @@ func Import(ctx context.Context, client *consoleclient.Client, proxy status.Prox
 	switch {
 	case err == nil:
 		return "imported", nil
-	case pgclient.HasCode(err, "55006"):
+	case pgclient.HasCode(err, pgerrcode.ObjectInUse):
 		return "skipped: already in use on the proxy", nil
-	case errors.As(err, &refusal) && refusal.Code == "58P01":
+	case errors.As(err, &refusal) && refusal.Code == pgerrcode.UndefinedFile:
 		err = fmt.Errorf(missingWAL, refusal.Message, proxy.Upstream.Slot, slot.Name, slot.Restart)
 	default:
 		err = fmt.Errorf("slot %q: %w", slot.Name, err)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/pgclient"
@@ -28,7 +27,7 @@ const (
 		from pg_catalog.pg_replication_slots where slot_type = 'physical' order by slot_name`
 )
 
-// Slot is a physical slot on the primary. Its holds have their epochs, and zero is none.
+// Slot is a physical slot on the primary. Its xmins have their epochs, and zero is none.
 type Slot struct {
 	Name              string
 	Temporary, Lost   bool
@@ -45,20 +44,15 @@ func Read(ctx context.Context, conninfo connstring.Conninfo, proxy status.Proxy)
 		return nil, fmt.Errorf("%w\nThe slots are read by SQL. Give --conninfo for any role that may connect to a database on the primary", err)
 	}
 	defer conn.Close()
-	identity, err := conn.Row(ctx, identityQuery, 1)
+	identity, err := conn.QueryRow(ctx, identityQuery, 1)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", identityQuery, err)
 	}
-	if id := string(identity[0]); id != strconv.FormatInt(int64(proxy.SystemID), 10) {
+	if id := identity[0]; id != strconv.FormatInt(int64(proxy.SystemID), 10) {
 		return nil, fmt.Errorf("%s is another cluster: its system identifier is %s, and the proxy's is %d", conn.Host, id, proxy.SystemID)
 	}
-	result := conn.ExecParams(ctx, slotsQuery, nil, nil, nil, nil).Read()
-	slots, problems := make([]Slot, len(result.Rows)), []error{result.Err}
-	for i, row := range result.Rows {
-		slots[i], err = parseSlot(row)
-		problems = append(problems, err)
-	}
-	if err := errors.Join(problems...); err != nil {
+	slots, err := listSlots(ctx, conn)
+	if err != nil {
 		return nil, fmt.Errorf("reading the slots of %s: %w", conn.Host, err)
 	}
 	return slots, nil
@@ -74,39 +68,45 @@ func connect(ctx context.Context, conninfo connstring.Conninfo, followed string)
 	if chosen < 0 {
 		return nil, errors.New("the conninfo has several hosts, and the proxy follows none of them")
 	}
-	config, err := sqlConfig(conninfo, hosts[chosen])
+	options := pgclient.SQLOptions{DefaultDatabase: "postgres", MaxMessage: maxMessage}
+	config, err := pgclient.SQLConfig(conninfo, hosts[chosen], options)
 	if err != nil {
 		return nil, err
 	}
-	config.MaxProtocolMessageBodyLen = maxMessage
 	return pgclient.Connect(ctx, hosts[chosen], config)
 }
 
-// sqlConfig supplies the database that a conninfo meant for replication lacks.
-func sqlConfig(conninfo connstring.Conninfo, host connstring.Host) (*pgconn.Config, error) {
-	config, err := conninfo.Config(host)
-	if err == nil && (config.Database == "" || config.Database == "replication") {
-		return conninfo.With("dbname", "postgres").Config(host)
+func listSlots(ctx context.Context, conn *pgclient.Conn) ([]Slot, error) {
+	rows, err := conn.Query(ctx, slotsQuery)
+	if err != nil {
+		return nil, err
 	}
-	return config, err
+	slots := make([]Slot, len(rows))
+	for i, row := range rows {
+		slots[i], err = parseSlot(row)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return slots, nil
 }
 
-func parseSlot(row [][]byte) (Slot, error) {
+func parseSlot(row []string) (Slot, error) {
 	if len(row) != 7 {
 		return Slot{}, fmt.Errorf("a row has %d columns", len(row))
 	}
-	restart, restartErr := wal.ParseLSN(string(row[3]))
-	xmin, xminErr := strconv.ParseUint(string(row[4]), 10, 32)
-	catalogXmin, catalogErr := strconv.ParseUint(string(row[5]), 10, 32)
-	current, currentErr := strconv.ParseUint(string(row[6]), 10, 64)
+	restart, restartErr := wal.ParseLSN(row[3])
+	xmin, xminErr := strconv.ParseUint(row[4], 10, 32)
+	catalogXmin, catalogErr := strconv.ParseUint(row[5], 10, 32)
+	current, currentErr := strconv.ParseUint(row[6], 10, 64)
 	return Slot{
-		Name: string(row[0]), Temporary: string(row[1]) == "t", Lost: string(row[2]) == "t", Restart: restart,
+		Name: row[0], Temporary: row[1] == "t", Lost: row[2] == "t", Restart: restart,
 		Xmin: withEpoch(uint32(xmin), current), CatalogXmin: withEpoch(uint32(catalogXmin), current),
 	}, errors.Join(restartErr, xminErr, catalogErr, currentErr)
 }
 
 // withEpoch widens an id to the one nearest a current id. PostgreSQL keeps every
-// id in use within 2^31 of the next; a hold may also be just ahead of a snapshot.
+// id in use within 2^31 of the next; an xmin may also be just ahead of a snapshot.
 func withEpoch(id uint32, current uint64) uint64 {
 	if id == 0 {
 		return 0

@@ -9,7 +9,7 @@ func TestWithEpoch(t *testing.T) {
 		id            uint32
 		current, want uint64
 	}{
-		{"no hold", 0, 3*epoch + 900, 0},
+		{"no xmin", 0, 3*epoch + 900, 0},
 		{"the first epoch", 700, 900, 700},
 		{"a later epoch", 700, 3*epoch + 900, 3*epoch + 700},
 		{"before a wraparound", epoch - 5, 3*epoch + 900, 3*epoch - 5},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 
+	"github.com/jackc/pgerrcode"
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/pgserver"
@@ -11,7 +12,7 @@ import (
 )
 
 var errNotAProxy = &pgserver.Error{
-	Code: "0A000", Message: "this is a walproxy tap, which sends unflushed WAL and streams only to a walproxy",
+	Code: pgerrcode.FeatureNotSupported, Message: "this is a walproxy tap, which sends unflushed WAL and streams only to a walproxy",
 	Hint: "Point standbys at the proxy, and name this address in its upstream.tap.",
 }
 
@@ -52,7 +53,7 @@ func (s *Server) run(conn *pgserver.Conn, text string) (*stream, error) {
 	}
 	layout, timeline, err := identify(s.walDir())
 	if err != nil {
-		return nil, pgserver.Errorf("58030", "%v", err)
+		return nil, pgserver.Errorf(pgerrcode.IOError, "%v", err)
 	}
 	if command.Verb == protocol.IdentifySystem { // with no position: the tap cannot know what is flushed
 		return nil, conn.SendRows(

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -40,7 +41,7 @@ type stream struct {
 func (s *Server) newStream(conn *pgserver.Conn, files *segments, start wal.LSN, window int64) (*stream, error) {
 	events, err := watch(files.dir)
 	if err != nil {
-		return nil, pgserver.Errorf("53000", "%v", err)
+		return nil, pgserver.Errorf(pgerrcode.InsufficientResources, "%v", err)
 	}
 	st := &stream{server: s, conn: conn, socket: socket.Of(conn.NetConn()), events: events, header: protocol.Early{SystemID: files.layout.SystemID, Timeline: files.timeline}}
 	if conn.Params[protocol.ParamCompression] == "zstd" {
