@@ -1,3 +1,9 @@
+// Package archive copies the log's complete files to S3 or to a command, and
+// reads them back from S3.
+//
+// An Archiver decides what is due and stores its progress. A Store is a prefix
+// in a bucket, in the format that docs/archive.md describes; a Cache serves it
+// to clients. Nothing here runs on the commit path, or holds a lock that it needs.
 package archive
 
 import (
@@ -40,7 +46,7 @@ type Archiver struct {
 
 	to       destination
 	parallel int
-	ledger   ledger
+	stored   progressFile
 	logger   *zap.Logger
 
 	mu     sync.Mutex
@@ -49,10 +55,10 @@ type Archiver struct {
 
 // New loads the progress stored in dir, which no other Archiver may be running on. It contacts nobody.
 func New(settings config.Archive, dir disk.Dir, logger *zap.Logger) (*Archiver, error) {
-	a := &Archiver{logger: logger, ledger: ledger{dir: dir, logger: logger}}
+	a := &Archiver{logger: logger, stored: progressFile{dir: dir, logger: logger}}
 	if settings.S3 == nil {
 		a.to, a.parallel, a.report.Destination = &command{string(settings.Command), settings.CommandTimeout, dir, logger}, 1, "command"
-		return a, a.ledger.load(a.report.Destination)
+		return a, a.stored.load(a.report.Destination)
 	}
 	store, err := NewStore(settings.S3)
 	if err != nil {
@@ -60,30 +66,12 @@ func New(settings config.Archive, dir disk.Dir, logger *zap.Logger) (*Archiver, 
 	}
 	a.to, a.parallel, a.report.Destination = &probedStore{Store: store, logger: logger}, settings.S3.Uploads, store.String()
 	a.Cache = newCache(store, logger)
-	return a, a.ledger.load(store.String() + " at " + settings.S3.Endpoint)
-}
-
-// probedStore warns, once, of a store that would let two proxies overwrite each other.
-type probedStore struct {
-	*Store
-	logger *zap.Logger
-	probed bool
-}
-
-func (s *probedStore) claim(ctx context.Context, layout wal.Layout) error {
-	if err := s.Store.claim(ctx, layout); err != nil || s.probed {
-		return err
-	}
-	honoured, err := s.honoursConditions(ctx, layout)
-	if s.probed = err == nil; s.probed && !honoured {
-		s.logger.Warn("the store ignores If-None-Match, so proxies must not share this prefix", zap.Stringer("archive", s.Store))
-	}
-	return err
+	return a, a.stored.load(store.String() + " at " + settings.S3.Endpoint)
 }
 
 // Needed returns the oldest position that retention must keep for the archive.
 func (a *Archiver) Needed(log *buffer.Log) wal.LSN {
-	return a.ledger.current.Load().needed(log.Layout(), log.History())
+	return a.stored.current.Load().needed(log.Layout(), log.History())
 }
 
 // Run archives until ctx ends. It fails only when a flush in the data directory has.
@@ -92,7 +80,7 @@ func (a *Archiver) Run(ctx context.Context, log *buffer.Log) error {
 	group.Go(func() error { return a.send(ctx, log) })
 	group.Go(func() error { // notices a gap at once, even while the destination hangs
 		for backoff.Sleep(ctx, pollInterval) {
-			if _, _, err := a.ledger.update(log); err != nil {
+			if _, _, err := a.stored.update(log); err != nil {
 				return err
 			}
 		}
@@ -107,7 +95,7 @@ func (a *Archiver) send(ctx context.Context, log *buffer.Log) error {
 	healthy := false
 	pause := backoff.Delay{First: pollInterval, Longest: maxRetryPause}
 	for ctx.Err() == nil {
-		p, v, err := a.ledger.update(log)
+		p, v, err := a.stored.update(log)
 		if err != nil {
 			return err
 		}
@@ -124,7 +112,7 @@ func (a *Archiver) send(ctx context.Context, log *buffer.Log) error {
 		if failure == nil {
 			var finished []job
 			finished, failure = a.sendAll(ctx, log, v, jobs)
-			if _, _, err := a.ledger.update(log, finished...); err != nil {
+			if _, _, err := a.stored.update(log, finished...); err != nil {
 				return err
 			}
 		}
@@ -202,7 +190,7 @@ func (a *Archiver) Status(log *buffer.Log) *status.Archive {
 	a.mu.Lock()
 	report := a.report
 	a.mu.Unlock()
-	p := a.ledger.current.Load()
+	p := a.stored.current.Load()
 	report.Gaps, report.Corrupt = append([]status.ArchiveGap{}, p.Gaps...), []string{}
 	if log != nil {
 		v := viewOf(log)

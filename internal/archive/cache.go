@@ -30,7 +30,7 @@ const (
 )
 
 // Cache serves archived WAL to any number of clients from a fixed set of
-// chunks. Clients copy out of it and hold nothing while they write, so a
+// chunks. Clients copy out of it and pin nothing while they write, so a
 // stalled one keeps no chunk from the others.
 type Cache struct {
 	store   *Store
@@ -61,8 +61,8 @@ type chunk struct {
 	err    error
 	loaded chan struct{}
 
-	// Guarded by Cache.mu. holds counts its fetch and the clients that wait for it or copy from it.
-	holds int
+	// Guarded by Cache.mu. pins counts its fetch and the clients that wait for it or copy from it.
+	pins  int
 	used  time.Time
 	spent bool // a client has read it to the end
 }
@@ -90,14 +90,14 @@ func (c *Cache) close() {
 	}
 }
 
-// hold returns a chunk that is loaded or on its way, or else a channel to wait on before trying again.
-func (c *Cache) hold(layout wal.Layout, at place) (*chunk, <-chan struct{}) {
+// pin returns a chunk that is loaded or on its way, or else a channel to wait on before trying again.
+func (c *Cache) pin(layout wal.Layout, at place) (*chunk, <-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if held := c.find(layout, at, true); held != nil {
-		held.holds++
-		held.used = time.Now()
-		return held, nil
+	if pinned := c.find(layout, at, true); pinned != nil {
+		pinned.pins++
+		pinned.used = time.Now()
+		return pinned, nil
 	}
 	if c.freed == nil {
 		c.freed = make(chan struct{})
@@ -105,19 +105,19 @@ func (c *Cache) hold(layout wal.Layout, at place) (*chunk, <-chan struct{}) {
 	return nil, c.freed
 }
 
-// release needs mu.
-func (c *Cache) release(held *chunk) {
-	if held.holds--; c.freed != nil {
+// unpin needs mu.
+func (c *Cache) unpin(pinned *chunk) {
+	if pinned.pins--; c.freed != nil {
 		close(c.freed)
 		c.freed = nil
 	}
 }
 
-func (c *Cache) finish(held *chunk, spent bool) {
+func (c *Cache) finish(pinned *chunk, spent bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	held.spent = spent
-	c.release(held)
+	pinned.spent = spent
+	c.unpin(pinned)
 }
 
 // prefetch reports false if there is no room to spare.
@@ -139,7 +139,7 @@ func (c *Cache) find(layout wal.Layout, at place, urgent bool) *chunk {
 	if c.fetches == maxFetches || (!urgent && (c.fetches >= readAhead || c.freed != nil)) {
 		return nil
 	}
-	fresh := &chunk{loaded: make(chan struct{}), holds: 1}
+	fresh := &chunk{loaded: make(chan struct{}), pins: 1}
 	if len(c.chunks) == cacheChunks {
 		if fresh.data = c.evict(urgent); fresh.data == nil {
 			return nil
@@ -159,7 +159,7 @@ func (c *Cache) evict(urgent bool) []byte {
 	stale := time.Now().Add(-staleAfter)
 	unwanted := func(k *chunk) bool { return k.spent || k.used.Before(stale) }
 	for at, k := range c.chunks {
-		if k.holds > 0 || (!urgent && !unwanted(k)) {
+		if k.pins > 0 || (!urgent && !unwanted(k)) {
 			continue
 		}
 		if victim == nil || (unwanted(k) && !unwanted(victim)) || (unwanted(k) == unwanted(victim) && k.used.Before(victim.used)) {
@@ -193,7 +193,7 @@ func (c *Cache) fetch(ctx context.Context, layout wal.Layout, at place, into *ch
 		delete(c.manifests, at.segment)
 	}
 	c.fetches--
-	c.release(into)
+	c.unpin(into)
 	close(into.loaded)
 }
 

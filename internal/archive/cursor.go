@@ -45,21 +45,21 @@ func (r *Cursor) Read(p []byte, at lsn, history wal.History, limit lsn) error {
 }
 
 func (r *Cursor) copyChunk(p []byte, at place, offset int) (n int, err error) {
-	held, freed := r.cache.hold(r.layout, at)
-	for ; held == nil; held, freed = r.cache.hold(r.layout, at) {
+	pinned, freed := r.cache.pin(r.layout, at)
+	for ; pinned == nil; pinned, freed = r.cache.pin(r.layout, at) {
 		if err := r.wait(freed); err != nil {
 			return 0, err
 		}
 	}
-	defer func() { r.cache.finish(held, offset+n == chunkSize) }()
-	if err := r.wait(held.loaded); err != nil {
+	defer func() { r.cache.finish(pinned, offset+n == chunkSize) }()
+	if err := r.wait(pinned.loaded); err != nil {
 		return 0, err
 	}
-	if held.err != nil {
-		r.cache.noteFailure(at, held.err)
-		return 0, held.err
+	if pinned.err != nil {
+		r.cache.noteFailure(at, pinned.err)
+		return 0, pinned.err
 	}
-	n = copy(p, held.data[offset:])
+	n = copy(p, pinned.data[offset:])
 	r.cache.servedBytes.Add(uint64(n))
 	return n, nil
 }

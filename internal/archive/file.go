@@ -1,9 +1,3 @@
-// Package archive copies the log's complete files to S3 or to a command, and
-// reads them back from S3.
-//
-// An Archiver decides what is due and stores its progress. A Store is a prefix
-// in a bucket, in the format that docs/archive.md describes; a Cache serves it
-// to clients. Nothing here runs on the commit path, or holds a lock that it needs.
 package archive
 
 import (

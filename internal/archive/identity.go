@@ -68,15 +68,6 @@ func (s *Store) claim(ctx context.Context, layout wal.Layout) error {
 	return nil
 }
 
-// honoursConditions tries to write a claimed prefix's identity again, which must fail.
-func (s *Store) honoursConditions(ctx context.Context, layout wal.Layout) (bool, error) {
-	err := s.createIdentity(ctx, layout)
-	if errors.Is(err, errExists) {
-		return true, nil
-	}
-	return false, err
-}
-
 func (s *Store) createIdentity(ctx context.Context, layout wal.Layout) error {
 	text, err := json.Marshal(identity{format, layout})
 	if err != nil {

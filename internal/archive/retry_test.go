@@ -100,7 +100,7 @@ func mockStore(t *testing.T, handle http.HandlerFunc) config.S3 {
 	return config.S3{Endpoint: server.URL, Bucket: "wal", Timeout: testbed.Patience}
 }
 
-func TestSurveyFindsHolesAcrossPages(t *testing.T) {
+func TestListFindsHolesAcrossPages(t *testing.T) {
 	var keys []string
 	for _, segment := range [][2]int{{1, 1}, {1, 2}, {1, 5}, {1, 6}, {1, 7}, {2, 6}, {2, 8}, {3, 9}, {4, 12}} {
 		keys = append(keys, fmt.Sprintf("wal/%08X%016X.zst", segment[0], segment[1]))
@@ -126,7 +126,7 @@ func TestSurveyFindsHolesAcrossPages(t *testing.T) {
 	settings.AccessKey, settings.SecretKey = "key", "secret"
 	store, err := NewStore(&settings)
 	must(t, err)
-	got, err := store.Survey(t.Context())
+	got, err := store.List(t.Context())
 	must(t, err)
 	want := Contents{7, 9, firstSegment, "00000004000000000000000C", []Hole{{3 << 20, 5 << 20}, {7 << 20, 8 << 20}, {10 << 20, 12 << 20}}}
 	if !reflect.DeepEqual(got, want) {

@@ -22,47 +22,47 @@ import (
 const renewalNotice = 14 * 24 * time.Hour
 
 // checkAccess looks at what the clients of a proxy or a tap will meet.
-func checkAccess(r *Report, listen string, access config.Access) {
+func checkAccess(found *Findings, listen string, access config.Access) {
 	if _, err := pgserver.NewPolicy(access); err != nil {
-		r.fail("%v", err).fix("name PEM files that this user can read, with an unencrypted key that matches the certificate")
+		found.fail("%v", err).fix("name PEM files that this user can read, with an unencrypted key that matches the certificate")
 		return
 	}
 	if access.TLS.CertFile != "" {
-		checkCertificate(r, access.TLS)
+		checkCertificate(found, access.TLS)
 	}
 	optional := func(u config.User) bool { return !access.TLS.Required && !u.RequireTLS && !u.RequireCert }
 	switch {
 	case isLoopback(listen):
-		r.ok("only clients on this host can reach %s", listen)
+		found.ok("only clients on this host can reach %s", listen)
 	case access.TLS.CertFile == "":
-		r.warn("%s sends WAL, and so all data, without TLS", listen).fix("set tls.cert_file, tls.key_file and tls.required")
+		found.warn("%s sends WAL, and so all data, without TLS", listen).fix("set tls.cert_file, tls.key_file and tls.required")
 	case slices.ContainsFunc(access.Users, optional):
-		r.warn("clients of %s may do without TLS", listen).fix("set tls.required: true")
+		found.warn("clients of %s may do without TLS", listen).fix("set tls.required: true")
 	default:
-		r.ok("every client of %s must use TLS", listen)
+		found.ok("every client of %s must use TLS", listen)
 	}
 }
 
-func checkCertificate(r *Report, files config.TLS) {
+func checkCertificate(found *Findings, files config.TLS) {
 	const renew = "replace tls.cert_file, and reload"
 	pair, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
 	if err != nil {
-		r.fail("%v", err)
+		found.fail("%v", err)
 		return
 	}
 	from, until := pair.Leaf.NotBefore, pair.Leaf.NotAfter
 	switch now := time.Now(); {
 	case now.Before(from):
-		r.fail("the TLS certificate is not valid before %s", from.Format(time.RFC3339)).fix("correct this host's clock, or " + renew)
+		found.fail("the TLS certificate is not valid before %s", from.Format(time.RFC3339)).fix("correct this host's clock, or " + renew)
 	case now.After(until):
-		r.fail("the TLS certificate expired on %s", until.Format(time.DateOnly)).fix(renew)
+		found.fail("the TLS certificate expired on %s", until.Format(time.DateOnly)).fix(renew)
 	case until.Sub(now) < renewalNotice:
-		r.warn("the TLS certificate expires on %s", until.Format(time.DateOnly)).fix(renew)
+		found.warn("the TLS certificate expires on %s", until.Format(time.DateOnly)).fix(renew)
 	default:
-		r.ok("the TLS certificate is valid until %s", until.Format(time.DateOnly))
+		found.ok("the TLS certificate is valid until %s", until.Format(time.DateOnly))
 	}
 	if info, err := os.Stat(files.KeyFile); err == nil && info.Mode().Perm()&0o007 != 0 {
-		r.warn("tls.key_file is open to every user of this host").fix("chmod o= %s", files.KeyFile)
+		found.warn("tls.key_file is open to every user of this host").fix("chmod o= %s", files.KeyFile)
 	}
 }
 

@@ -78,7 +78,7 @@ func checkBucket(ctx context.Context, in *inspection, live *status.Archive) {
 	if systemID == 0 && in.primary != nil {
 		systemID = in.primary.SystemID
 	}
-	contents, err := store.Survey(ctx)
+	contents, err := store.List(ctx)
 	switch {
 	case errors.Is(err, archive.ErrNoArchive):
 		in.ok("%s can be read, and holds no archive yet", store)

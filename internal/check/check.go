@@ -33,7 +33,7 @@ type topic struct {
 
 // topics run in order, and may use what earlier ones learnt.
 var topics = []topic{
-	{"access", func(_ context.Context, in *inspection) { checkAccess(in.Report, in.file.Listen, in.file.Access) }},
+	{"access", func(_ context.Context, in *inspection) { checkAccess(in.Findings, in.file.Listen, in.file.Access) }},
 	{"listen", checkListen},
 	{"data_dir", checkStore},
 	{"disk", checkDisk},
@@ -47,7 +47,7 @@ var topics = []topic{
 
 // inspection is what is known so far about a proxy and its cluster.
 type inspection struct {
-	*Report
+	*Findings
 	file *config.Run
 	// Neither is set if this user may not look into data_dir.
 	running, stopped bool
@@ -64,7 +64,7 @@ func (in *inspection) conninfo() connstring.Conninfo {
 
 // Run checks the configuration file of a proxy or a tap. It fails only if that
 // cannot be read.
-func Run(ctx context.Context, path string) (*Report, error) {
+func Run(ctx context.Context, path string) (*Findings, error) {
 	file, err := config.LoadRun(path)
 	switch {
 	case err == nil:
@@ -90,8 +90,8 @@ func hasKey(path, key string) bool {
 	return found
 }
 
-func inspectProxy(ctx context.Context, path string, file *config.Run) *Report {
-	in := &inspection{Report: &Report{topic: "config"}, file: file}
+func inspectProxy(ctx context.Context, path string, file *config.Run) *Findings {
+	in := &inspection{Findings: &Findings{topic: "config"}, file: file}
 	err := reachProxy(ctx, file.DataDir)
 	in.running, in.stopped = err == nil, err != nil && !errors.Is(err, fs.ErrPermission)
 	if in.running {
@@ -108,7 +108,7 @@ func inspectProxy(ctx context.Context, path string, file *config.Run) *Report {
 	for _, s := range in.servers {
 		s.close()
 	}
-	return in.Report
+	return in.Findings
 }
 
 func reachProxy(ctx context.Context, dataDir string) error {

@@ -70,22 +70,22 @@ func checkSyncMethod(ctx context.Context, in *inspection) {
 }
 
 // inspectTap checks a tap's own file, on the primary's host.
-func inspectTap(path string) (*Report, error) {
+func inspectTap(path string) (*Findings, error) {
 	file, err := config.LoadTap(path)
 	if err != nil {
 		return nil, err
 	}
-	r := &Report{topic: "config"}
-	r.ok("%s is valid for a tap", path)
-	r.topic = "access"
-	checkAccess(r, file.Listen, file.Access)
-	r.topic = "wal_dir"
+	found := &Findings{topic: "config"}
+	found.ok("%s is valid for a tap", path)
+	found.topic = "access"
+	checkAccess(found, file.Listen, file.Access)
+	found.topic = "wal_dir"
 	if err := readAnySegment(file.WALDir); err != nil {
-		r.fail("%s: %v", file.WALDir, err).fix("set wal_dir to the server's pg_wal, and run the tap as a user that can read it")
+		found.fail("%s: %v", file.WALDir, err).fix("set wal_dir to the server's pg_wal, and run the tap as a user that can read it")
 	} else {
-		r.ok("%s holds WAL that this user can read", file.WALDir)
+		found.ok("%s holds WAL that this user can read", file.WALDir)
 	}
-	return r, nil
+	return found, nil
 }
 
 func readAnySegment(dir string) error {

@@ -2,10 +2,11 @@ package config
 
 import (
 	"net/netip"
-	"reflect"
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/walproxy/walproxy/internal/configfile"
 )
 
 // Access says who may connect, and how.
@@ -15,16 +16,17 @@ type Access struct {
 	Limits Limits `yaml:"limits"`
 }
 
-func (a *Access) validate(s section) error {
+// Validate checks the users against each other and against tls.
+func (a *Access) Validate(s configfile.Section) error {
 	seen := make(map[string]bool, len(a.Users))
 	for i, user := range a.Users {
-		switch at := s.item("users", i); {
+		switch at := s.Item("users", i); {
 		case seen[user.Name]:
-			return at.errorf("user %q is listed twice", user.Name)
+			return at.Errorf("user %q is listed twice", user.Name)
 		case user.RequireTLS && a.TLS.CertFile == "":
-			return at.errorf("require_tls needs tls.cert_file and tls.key_file")
+			return at.Errorf("require_tls needs tls.cert_file and tls.key_file")
 		case user.RequireCert && a.TLS.ClientCAFile == "":
-			return at.errorf("require_cert needs tls.client_ca_file")
+			return at.Errorf("require_cert needs tls.client_ca_file")
 		}
 		seen[user.Name] = true
 	}
@@ -52,15 +54,16 @@ const (
 
 var md5Hash = regexp.MustCompile(`^md5[0-9a-f]{32}$`)
 
-func (u *User) validate(s section) error {
+// Validate checks the password, which it reads from PasswordFile if there is one.
+func (u *User) Validate(s configfile.Section) error {
 	if len(u.Name) > maxUserName {
-		return s.at("name").errorf("is longer than %d bytes", maxUserName)
+		return s.At("name").Errorf("is longer than %d bytes", maxUserName)
 	}
-	at := s.at("password")
+	at := s.At("password")
 	if u.PasswordFile != "" {
-		at = s.at("password_file")
+		at = s.At("password_file")
 		if u.Password != "" {
-			return at.errorf("give either password or password_file, not both")
+			return at.Errorf("give either password or password_file, not both")
 		}
 		var err error
 		if u.Password, err = readPasswordFile(at, u.PasswordFile); err != nil {
@@ -69,25 +72,25 @@ func (u *User) validate(s section) error {
 	}
 	switch verifier, err := ParseVerifier(u.Password); {
 	case u.Password == "":
-		return at.errorf("every user needs a password or a password_file")
+		return at.Errorf("every user needs a password or a password_file")
 	case err != nil:
-		return at.errorf("%w", err)
+		return at.Errorf("%w", err)
 	case md5Hash.MatchString(string(u.Password)):
-		return at.errorf("MD5 hashes are not supported; give the password or its SCRAM-SHA-256 verifier")
+		return at.Errorf("MD5 hashes are not supported; give the password or its SCRAM-SHA-256 verifier")
 	case verifier != nil && u.Passthrough:
-		return at.errorf("passthrough logs in upstream with this password, so it cannot be a SCRAM verifier")
+		return at.Errorf("passthrough logs in upstream with this password, so it cannot be a SCRAM verifier")
 	}
 	return nil
 }
 
-func readPasswordFile(at place, path string) (Secret, error) {
-	data, err := readAtMost(path, maxPasswordFile+1)
+func readPasswordFile(at configfile.Place, path string) (Secret, error) {
+	data, err := configfile.ReadAtMost(path, maxPasswordFile+1)
 	if err != nil {
-		return "", at.errorf("%w", err)
+		return "", at.Errorf("%w", err)
 	}
-	password := strings.TrimRight(strings.TrimPrefix(string(data), byteOrderMark), "\r\n")
+	password := strings.TrimRight(strings.TrimPrefix(string(data), configfile.ByteOrderMark), "\r\n")
 	if password == "" || len(data) > maxPasswordFile || strings.ContainsAny(password, "\r\n\x00") {
-		return "", at.errorf("%s must hold one line of UTF-8 text, the password", path)
+		return "", at.Errorf("%s must hold one line of UTF-8 text, the password", path)
 	}
 	return Secret(password), nil
 }
@@ -100,12 +103,13 @@ type TLS struct {
 	Required     bool   `yaml:"required"`
 }
 
-func (t *TLS) validate(s section) error {
+// Validate checks that the keys come together.
+func (t *TLS) Validate(s configfile.Section) error {
 	switch {
 	case t.CertFile != "" && t.KeyFile == "":
-		return s.at("key_file").errorf("is required with tls.cert_file")
+		return s.At("key_file").Errorf("is required with tls.cert_file")
 	case t.CertFile == "" && (t.KeyFile != "" || t.ClientCAFile != "" || t.Required):
-		return s.at("cert_file").errorf("is required by the other tls keys")
+		return s.At("cert_file").Errorf("is required by the other tls keys")
 	}
 	return nil
 }
@@ -121,7 +125,5 @@ type Limits struct {
 
 // DefaultLimits returns the limits of a file that sets none.
 func DefaultLimits() Limits {
-	var limits Limits
-	applyDefaults(reflect.ValueOf(&limits).Elem())
-	return limits
+	return configfile.Defaults[Limits]()
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/walproxy/walproxy/internal/configfile"
 )
 
 // Archive says where complete WAL goes: to a command, to S3, or nowhere.
@@ -19,12 +21,13 @@ type Archive struct {
 // Enabled reports whether there is an archive.
 func (a *Archive) Enabled() bool { return a.Command != "" || a.S3 != nil }
 
-func (a *Archive) validate(s section) error {
+// Validate allows one destination.
+func (a *Archive) Validate(s configfile.Section) error {
 	switch {
 	case a.Command != "" && a.S3 != nil:
-		return s.at("command").errorf("give either archive.command or archive.s3, not both")
+		return s.At("command").Errorf("give either archive.command or archive.s3, not both")
 	case a.Command != "" && strings.TrimSpace(string(a.Command)) == "":
-		return s.at("command").errorf("is blank, and would report every file as archived")
+		return s.At("command").Errorf("is blank, and would report every file as archived")
 	}
 	return nil
 }
@@ -50,23 +53,24 @@ const (
 
 var bucketName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{1,61}[A-Za-z0-9]$`)
 
-func (c *S3) validate(s section) error {
+// Validate checks the keys, and trims the slashes of Endpoint and Prefix.
+func (c *S3) Validate(s configfile.Section) error {
 	c.Endpoint, c.Prefix = strings.TrimRight(c.Endpoint, "/"), strings.Trim(c.Prefix, "/")
 	u, err := url.Parse(c.Endpoint)
 	isOdd := func(part string) bool { return part == "" || part == "." || part == ".." }
 	switch {
 	case err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || !strings.EqualFold(c.Endpoint, u.Scheme+"://"+u.Host):
-		return s.at("endpoint").errorf("expected https://HOST or http://HOST, with an optional port and nothing else")
+		return s.At("endpoint").Errorf("expected https://HOST or http://HOST, with an optional port and nothing else")
 	case !bucketName.MatchString(c.Bucket):
-		return s.at("bucket").errorf("expected a bucket's bare name, 3 to 63 characters long; a path goes in archive.s3.prefix")
+		return s.At("bucket").Errorf("expected a bucket's bare name, 3 to 63 characters long; a path goes in archive.s3.prefix")
 	case len(c.Prefix) > maxPrefix || (c.Prefix != "" && slices.ContainsFunc(strings.Split(c.Prefix, "/"), isOdd)):
-		return s.at("prefix").errorf("expected a path of at most %d bytes, without //, . or .. in it", maxPrefix)
+		return s.At("prefix").Errorf("expected a path of at most %d bytes, without //, . or .. in it", maxPrefix)
 	case (c.AccessKey == "") != (c.SecretKey == ""):
-		return s.at("secret_key").errorf("access_key and secret_key go together")
+		return s.At("secret_key").Errorf("access_key and secret_key go together")
 	case c.InstanceRole && c.AccessKey != "":
-		return s.at("instance_role").errorf("give either keys or instance_role, not both")
+		return s.At("instance_role").Errorf("give either keys or instance_role, not both")
 	case c.Uploads > maxUploads:
-		return s.at("uploads").errorf("the most is %d", maxUploads)
+		return s.At("uploads").Errorf("the most is %d", maxUploads)
 	}
 	return nil
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/walproxy/walproxy/internal/configfile"
 )
 
 const (
@@ -30,7 +32,7 @@ func withPassword(password string) string {
 
 func mustParse(t *testing.T, text string) *Run {
 	t.Helper()
-	run, err := ParseRun("/etc/run.yaml", []byte(text))
+	run, err := configfile.Parse[Run]("/etc/run.yaml", []byte(text))
 	if err != nil {
 		t.Fatalf("%v in:\n%s", err, text)
 	}
@@ -53,7 +55,7 @@ func TestDefaults(t *testing.T) {
 	}
 	for name, text := range map[string]string{
 		"plain":          minimal,
-		"Windows":        byteOrderMark + strings.ReplaceAll(minimal, "\n", "\r\n"),
+		"Windows":        configfile.ByteOrderMark + strings.ReplaceAll(minimal, "\n", "\r\n"),
 		"empty sections": minimal + "tls:\nbuffer: {}\nlog: ~\nlisten:\n",
 		"markers":        "---\n" + minimal + "---\n# nothing\n",
 		"JSON": "\t" + `{"data_dir":"\/data","log":null,"slots":{"max":2000,"auto_create":false},` +
@@ -118,14 +120,14 @@ func TestTapWithPasswordFile(t *testing.T) {
 		}
 		return filepath.Join(dir, name)
 	}
-	write("password", byteOrderMark+"hunter2 \r\n")
+	write("password", configfile.ByteOrderMark+"hunter2 \r\n")
 	tap, err := LoadTap(write("tap.yaml", "wal_dir: pg_wal\nusers: [{name: a, password_file: password}]"))
 	if err != nil || tap.Users[0].Password != "hunter2 " || tap.WALDir != filepath.Join(dir, "pg_wal") || tap.Listen != "127.0.0.1:5434" {
 		t.Fatalf("got %+v, %v", tap, err)
 	}
 	moved := *tap
 	moved.WALDir, moved.Users = "/other", nil
-	if keys := TapRestartKeys(tap, &moved); !slices.Equal(keys, []string{"wal_dir"}) {
+	if keys := KeepRunning(tap, &moved); !slices.Equal(keys, []string{"wal_dir"}) {
 		t.Errorf("restart keys: %v", keys)
 	}
 	for users, want := range map[string]string{
@@ -150,7 +152,7 @@ func TestRestartKeys(t *testing.T) {
 	changed := withUpstream("slot: other, max_outage: 1s") + "  - {name: b, password: x}\n" +
 		"buffer: {memory: 2MB, keep_size: 0}\nlog: {level: debug, format: console}\nlimits: {max_logins: 1}"
 	want := []string{"upstream.slot", "buffer.memory", "log.format"}
-	if got := RestartKeys(mustParse(t, minimal), mustParse(t, changed)); !slices.Equal(got, want) {
+	if got := KeepRunning(mustParse(t, minimal), mustParse(t, changed)); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
@@ -159,15 +161,23 @@ func TestOptionalSection(t *testing.T) {
 	type file struct {
 		Extra *Slots `yaml:"extra"`
 	}
-	without, err := parse[file]("f", []byte("extra:"))
+	without, err := configfile.Parse[file]("f", []byte("extra:"))
 	if err != nil || without.Extra != nil {
 		t.Fatalf("got %+v, %v", without, err)
 	}
-	with, err := parse[file]("f", []byte("extra: {auto_create: on}"))
+	with, err := configfile.Parse[file]("f", []byte("extra: {auto_create: on}"))
 	if err != nil || *with.Extra != (Slots{AutoCreate: true, Max: 2000}) {
 		t.Fatalf("got %+v, %v", with, err)
 	}
-	if keys := restartKeys(without, with); !slices.Contains(keys, "extra.auto_create") {
+	if keys := KeepRunning(without, with); !slices.Contains(keys, "extra.auto_create") {
 		t.Errorf("restart keys: %v", keys)
+	}
+}
+
+func TestParseSizeReadsEverySegmentSizeAsPostgreSQLShowsIt(t *testing.T) {
+	for text, want := range map[string]Size{"1MB": 1 << 20, "16MB": 16 << 20, "512MB": 512 << 20, "1GB": 1 << 30} {
+		if got, err := ParseSize(text); got != want || err != nil {
+			t.Errorf("%s: got %d, %v", text, got, err)
+		}
 	}
 }

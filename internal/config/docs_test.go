@@ -1,9 +1,12 @@
 package config
 
 import (
+	"cmp"
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/walproxy/walproxy/internal/configfile"
 )
 
 func TestExampleLoads(t *testing.T) {
@@ -13,28 +16,40 @@ func TestExampleLoads(t *testing.T) {
 }
 
 func TestReferenceHasEveryKey(t *testing.T) {
-	reference, err := os.ReadFile("../../docs/configuration.md")
+	access := Access{Users: []User{{}}}
+	for _, file := range []any{&Run{Access: access, Archive: Archive{S3: &S3{}}}, &Tap{Access: access}} {
+		for _, key := range configfile.Keys(file) {
+			requireRow(t, "configuration.md", key)
+		}
+	}
+	for _, key := range configfile.Keys(&Prefetch{}) {
+		page := "prefetch.md"
+		if strings.HasPrefix(key.Name, "admin.") || strings.HasPrefix(key.Name, "log.") { // as for a proxy
+			page = "configuration.md"
+		}
+		requireRow(t, page, key)
+	}
+}
+
+// requireRow looks for a table row with the key, its default and whether a reload applies it.
+func requireRow(t *testing.T, page string, key configfile.Key) {
+	t.Helper()
+	reference, err := os.ReadFile("../../docs/" + page)
 	if err != nil {
 		t.Fatal(err)
 	}
-	access := Access{Users: []User{{}}}
-	for _, file := range []any{&Run{Access: access, Archive: Archive{S3: &S3{}}}, &Tap{Access: access}} {
-		for _, f := range leaves(file) {
-			byDefault, reload := " ", " "
-			if f.tag.Get("required") == "true" {
-				byDefault = " required "
-			} else if text := f.tag.Get("default"); text != "" {
-				byDefault = " `" + text + "` "
-			} else if text := display(f.defaultValue()); text != "" {
-				byDefault = " `" + text + "` "
-			}
-			if f.reloadable {
-				reload = " yes "
-			}
-			row := "| `" + strings.ReplaceAll(f.key, "[0]", "[]") + "` |" + byDefault + "|" + reload + "|"
-			if !strings.Contains(string(reference), row) {
-				t.Errorf("docs/configuration.md has no row that starts: %s", row)
-			}
-		}
+	byDefault := " "
+	if key.Tag.Get("required") == "true" {
+		byDefault = " required "
+	} else if text := cmp.Or(key.Tag.Get("default"), key.Default); text != "" {
+		byDefault = " `" + text + "` "
+	}
+	reload := " "
+	if key.Reloadable {
+		reload = " yes "
+	}
+	row := "| `" + strings.ReplaceAll(key.Name, "[0]", "[]") + "` |" + byDefault + "|" + reload + "|"
+	if !strings.Contains(string(reference), row) {
+		t.Errorf("docs/%s has no row that starts: %s", page, row)
 	}
 }

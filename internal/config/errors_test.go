@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/walproxy/walproxy/internal/configfile"
 )
 
 func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
@@ -87,13 +89,13 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{withUpstream("slot: My-Slot"), "line 2: upstream.slot: a slot name is"},
 		{withUpstream("start_lsn: 0/1x"), "is not a WAL position"},
 		{"{\n\"listen\": \":1\",\n\"listen\": \":2\"}", "line 3: listen: duplicate key"},
-		{minimal + strings.Repeat("#", maxFileSize), "too large"},
+		{minimal + strings.Repeat("#", 1<<20), "too large"},
 		{strings.Repeat("[", 100_000), "nested too deeply"},
 		{strings.Repeat("[", 100) + strings.Repeat("]", 100), "nested too deeply"},
 		{"log: &a {<<: *a}", "nested too deeply"},
 		{bomb, "too many values"},
 	} {
-		_, err := ParseRun("run.yaml", []byte(c.text))
+		_, err := configfile.Parse[Run]("run.yaml", []byte(c.text))
 		if got := fmt.Sprint(err); !strings.HasPrefix(got, "run.yaml, line ") || !strings.Contains(got, c.want) || strings.Contains(got, "hunter2") {
 			t.Errorf("got %q, want %q, from:\n%.300s", got, c.want, c.text)
 		}
@@ -110,7 +112,7 @@ func FuzzParse(f *testing.F) {
 	f.Add([]byte("buffer: {memory: 2 MB}\nclients:\n- &a {timeout: 1s}\n- <<: [*a]\nadmin:\n  listen: ${A:-:1}"))
 	f.Add([]byte(`{"clients": [{"timeout": 0}, null], "admin": {}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, err := parse[file]("f", data); err != nil && !strings.HasPrefix(err.Error(), "f, line ") {
+		if _, err := configfile.Parse[file]("f", data); err != nil && !strings.HasPrefix(err.Error(), "f, line ") {
 			t.Fatalf("no place in %q", err)
 		}
 	})

@@ -1,5 +1,7 @@
 package config
 
+import "github.com/walproxy/walproxy/internal/configfile"
+
 // Prefetch configures a prefetcher.
 type Prefetch struct {
 	PGData   string `yaml:"pgdata" required:"true" format:"path"`
@@ -16,14 +18,15 @@ type Prefetch struct {
 const maxConcurrency = 512
 
 // LoadPrefetch reads the configuration of a prefetcher.
-func LoadPrefetch(path string) (*Prefetch, error) { return load[Prefetch](path) }
+func LoadPrefetch(path string) (*Prefetch, error) { return configfile.Load[Prefetch](path) }
 
 // Common returns the sections that every daemon has.
 func (p Prefetch) Common() (Log, Admin) { return p.Log, p.Admin }
 
-func (p *Prefetch) validate(s section) error {
+// Validate checks the concurrency and the conninfo.
+func (p *Prefetch) Validate(s configfile.Section) error {
 	if p.Concurrency > maxConcurrency {
-		return s.at("concurrency").errorf("must be at most %d", maxConcurrency)
+		return s.At("concurrency").Errorf("must be at most %d", maxConcurrency)
 	}
-	return checkConninfo(s.at("conninfo"), p.Conninfo)
+	return checkConninfo(s.At("conninfo"), p.Conninfo)
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"time"
 
+	"github.com/walproxy/walproxy/internal/configfile"
 	"github.com/walproxy/walproxy/internal/quorum"
 )
 
@@ -21,14 +22,33 @@ type Run struct {
 	Log                     Log     `yaml:"log"`
 }
 
+// LoadRun reads the configuration of a proxy.
+func LoadRun(path string) (*Run, error) { return configfile.Load[Run](path) }
+
+// Setting is one key of a loaded configuration, for display.
+type Setting struct {
+	Key, Value, Default string
+	Reloadable          bool
+}
+
+// Settings lists every key with the value in force. Secrets are redacted.
+func (r *Run) Settings() []Setting {
+	var settings []Setting
+	for _, key := range configfile.Keys(r) {
+		settings = append(settings, Setting{key.Name, key.Value, key.Default, key.Reloadable})
+	}
+	return settings
+}
+
 // Common returns the sections that every daemon has.
 func (r Run) Common() (Log, Admin) { return r.Log, r.Admin }
 
-func (r *Run) validate(s section) error {
+// Validate checks the quorum, and the access keys that a Run has inline.
+func (r *Run) Validate(s configfile.Section) error {
 	if _, err := quorum.Parse(r.SynchronousStandbyNames); err != nil {
-		return s.at("synchronous_standby_names").errorf("%w", err)
+		return s.At("synchronous_standby_names").Errorf("%w", err)
 	}
-	return r.Access.validate(s)
+	return r.Access.Validate(s)
 }
 
 // Buffer sizes the WAL store.
@@ -39,9 +59,10 @@ type Buffer struct {
 	DirectIO bool `yaml:"direct_io"`
 }
 
-func (b *Buffer) validate(s section) error {
-	if b.KeepSize > b.MaxSize && s.has("keep_size") {
-		return s.at("keep_size").errorf("%s is more than buffer.max_size, %s", b.KeepSize, b.MaxSize)
+// Validate lowers a default KeepSize to MaxSize, and refuses a given one above it.
+func (b *Buffer) Validate(s configfile.Section) error {
+	if b.KeepSize > b.MaxSize && s.Has("keep_size") {
+		return s.At("keep_size").Errorf("%s is more than buffer.max_size, %s", b.KeepSize, b.MaxSize)
 	}
 	b.KeepSize = min(b.KeepSize, b.MaxSize)
 	return nil

@@ -8,7 +8,9 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/walproxy/walproxy/internal/configfile"
 	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/protocol"
 )
 
 // Upstream says where the proxy gets its WAL.
@@ -28,24 +30,22 @@ type Upstream struct {
 	MaxOutage time.Duration `yaml:"max_outage" reload:"true"`
 }
 
-var (
-	slotName = regexp.MustCompile(`^[a-z0-9_]{1,63}$`)
-	// PostgreSQL rewrites any other name, which then misses its entry in
-	// synchronous_standby_names.
-	applicationName = regexp.MustCompile(`^[ -~]{1,63}$`)
-)
+// applicationName is what PostgreSQL leaves alone. It rewrites any other name,
+// which then misses its entry in synchronous_standby_names.
+var applicationName = regexp.MustCompile(`^[ -~]{1,63}$`)
 
-func (u *Upstream) validate(s section) error {
-	if !slotName.MatchString(u.Slot) {
-		return s.at("slot").errorf("a slot name is 1 to 63 lower-case letters, digits and underscores")
+// Validate refuses what the upstream would refuse or rewrite.
+func (u *Upstream) Validate(s configfile.Section) error {
+	if protocol.CheckSlotName(u.Slot) != nil {
+		return s.At("slot").Errorf("a slot name is 1 to 63 lower-case letters, digits and underscores")
 	}
 	if !applicationName.MatchString(u.ApplicationName) {
-		return s.at("application_name").errorf("must be 1 to 63 printable ASCII characters")
+		return s.At("application_name").Errorf("must be 1 to 63 printable ASCII characters")
 	}
 	if strings.HasSuffix(u.Tap, ":0") {
-		return s.at("tap").errorf("port 0 cannot be connected to")
+		return s.At("tap").Errorf("port 0 cannot be connected to")
 	}
-	return checkConninfo(s.at("conninfo"), u.Conninfo)
+	return checkConninfo(s.At("conninfo"), u.Conninfo)
 }
 
 // conninfoProblems turns pgconn's complaints into fixed text. Its own messages
@@ -64,7 +64,7 @@ var conninfoProblems = []struct{ symptom, problem string }{
 	{"service", "the service cannot be found in the service file"},
 }
 
-func checkConninfo(at place, conninfo Secret) error {
+func checkConninfo(at configfile.Place, conninfo Secret) error {
 	_, err := pgconn.ParseConfig(string(conninfo))
 	if err == nil {
 		return nil
@@ -76,8 +76,8 @@ func checkConninfo(at place, conninfo Secret) error {
 	complaint = complaint[strings.LastIndex(complaint, "`: ")+1:]
 	for _, known := range conninfoProblems {
 		if strings.Contains(complaint, known.symptom) {
-			return at.errorf("not a valid connection string: %s", known.problem)
+			return at.Errorf("not a valid connection string: %s", known.problem)
 		}
 	}
-	return at.errorf("not a valid connection string")
+	return at.Errorf("not a valid connection string")
 }

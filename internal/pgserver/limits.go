@@ -33,18 +33,18 @@ func socketLimit() int {
 	return max(available-reservedFiles, available/2) / 2
 }
 
-// gauge counts the holders of a limited number of places.
-type gauge struct{ held atomic.Int64 }
+// gauge counts how many of a limited number of places are taken.
+type gauge struct{ taken atomic.Int64 }
 
-func (g *gauge) value() int { return int(g.held.Load()) }
+func (g *gauge) value() int { return int(g.taken.Load()) }
 
 func (g *gauge) take(limit int) bool {
 	for {
-		held := g.held.Load()
-		if held >= int64(limit) {
+		taken := g.taken.Load()
+		if taken >= int64(limit) {
 			return false
 		}
-		if g.held.CompareAndSwap(held, held+1) {
+		if g.taken.CompareAndSwap(taken, taken+1) {
 			return true
 		}
 	}
@@ -87,7 +87,7 @@ func (l *login) moveTo(g *gauge, limit int) bool {
 
 func (l *login) leave() {
 	if l.place != nil {
-		l.place.held.Add(-1)
+		l.place.taken.Add(-1)
 		l.place = nil
 	}
 }

@@ -60,8 +60,8 @@ func TestFloodIsRefusedAtOnce(t *testing.T) {
 	access.Limits.MaxLogins = 1
 	f := start(t, access, describe)
 	f.dial()
-	f.overflow.held.Add(maxOverflow)
-	defer f.overflow.held.Add(-maxOverflow)
+	f.overflow.taken.Add(maxOverflow)
+	defer f.overflow.taken.Add(-maxOverflow)
 	wantCode(t, errorOn(f.dial()), "53300", "max_logins")
 }
 

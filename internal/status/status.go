@@ -131,7 +131,7 @@ type Quorum struct {
 	Reason string `json:"reason"`
 }
 
-// Feedback is what the primary is asked to keep, and for whom. Zero is no hold.
+// Feedback is what the primary is asked to keep, and for whom. Zero is no xmin.
 type Feedback struct {
 	Xmin              uint64 `json:"xmin"`
 	XminHolder        string `json:"xmin_holder"`

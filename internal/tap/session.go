@@ -16,7 +16,7 @@ var errNotAProxy = &pgserver.Error{
 	Hint: "Point standbys at the proxy, and name this address in its upstream.tap.",
 }
 
-// handle serves a client that has logged in: commands, and then one stream that lasts as long as the connection.
+// handle serves a client that has logged in: commands, and then streaming, which lasts as long as the connection.
 func (s *Server) handle(ctx context.Context, conn *pgserver.Conn) {
 	defer context.AfterFunc(ctx, func() { conn.NetConn().Close() })()
 	if mode, _ := conn.Replication(); mode != pgserver.Physical {
@@ -33,20 +33,20 @@ func (s *Server) handle(ctx context.Context, conn *pgserver.Conn) {
 }
 
 func (s *Server) query(ctx context.Context, conn *pgserver.Conn, text string) error {
-	stream, err := s.run(conn, text)
-	if stream == nil {
+	sender, err := s.run(conn, text)
+	if sender == nil {
 		return err
 	}
 	logger := s.daemon.Logger.With(
 		zap.String("application_name", conn.ApplicationName()), zap.String("address", conn.Address()))
 	logger.Info("a proxy started streaming")
-	err = stream.run(ctx)
+	err = sender.run(ctx)
 	logger.Info("a proxy stopped streaming", zap.NamedError("reason", err))
 	return pgserver.HangUpSilently(err)
 }
 
-// run answers a command, or returns the stream that it asks for.
-func (s *Server) run(conn *pgserver.Conn, text string) (*stream, error) {
+// run answers a command, or returns a sender for the WAL that it asks for.
+func (s *Server) run(conn *pgserver.Conn, text string) (*sender, error) {
 	command, err := protocol.ParseCommand(text)
 	if err != nil {
 		return nil, err
@@ -67,5 +67,6 @@ func (s *Server) run(conn *pgserver.Conn, text string) (*stream, error) {
 	if command.Timeline != 0 {
 		timeline = command.Timeline
 	}
-	return s.newStream(conn, &segments{dir: s.walDir(), layout: layout, timeline: timeline}, command.Start, window)
+	files := &segments{dir: s.walDir(), layout: layout, timeline: timeline}
+	return newSender(s, conn, files, command.Start, window)
 }

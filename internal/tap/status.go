@@ -30,9 +30,9 @@ func (s *Server) status() Status {
 	doc := Status{SentBytes: s.sentBytes.Load(), Clients: []Client{}, Logins: daemon.Logins(s.front), Reload: s.daemon.LastReload()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for stream := range s.streams {
-		conn := stream.conn
-		doc.Clients = append(doc.Clients, Client{conn.ID, conn.ApplicationName(), conn.Address(), stream.header.Timeline, status.LSN(stream.sent.Load())})
+	for sender := range s.senders {
+		conn := sender.conn
+		doc.Clients = append(doc.Clients, Client{conn.ID, conn.ApplicationName(), conn.Address(), sender.header.Timeline, status.LSN(sender.sent.Load())})
 	}
 	slices.SortFunc(doc.Clients, func(a, b Client) int { return cmp.Compare(a.ID, b.ID) })
 	return doc

@@ -25,7 +25,7 @@ type Server struct {
 	sentBytes atomic.Uint64
 
 	mu      sync.Mutex
-	streams map[*stream]struct{}
+	senders map[*sender]struct{}
 }
 
 // New reads a config file.
@@ -38,7 +38,7 @@ func New(configPath string) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", configPath, err)
 	}
-	return &Server{daemon: d, front: pgserver.New(d.Logger, policy), streams: map[*stream]struct{}{}}, nil
+	return &Server{daemon: d, front: pgserver.New(d.Logger, policy), senders: map[*sender]struct{}{}}, nil
 }
 
 // Run serves until ctx ends.
@@ -67,6 +67,19 @@ func (s *Server) Reload() error {
 		return err
 	})
 	return err
+}
+
+// add and remove keep the list of senders that /status shows.
+func (s *Server) add(sender *sender) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.senders[sender] = struct{}{}
+}
+
+func (s *Server) remove(sender *sender) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.senders, sender)
 }
 
 func (s *Server) walDir() string { return s.daemon.File().WALDir }

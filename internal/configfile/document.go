@@ -1,4 +1,4 @@
-package config
+package configfile
 
 import (
 	"bytes"
@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	byteOrderMark = "\ufeff"
+	// ByteOrderMark is what some Windows editors put before UTF-8 text.
+	ByteOrderMark = "\ufeff"
 
 	// These bound the document with its aliases expanded.
 	maxDepth         = 32
@@ -25,11 +26,11 @@ const (
 
 // parseDocument returns the file's root node.
 func parseDocument(name string, data []byte) (*yaml.Node, error) {
-	at := place{file: name, line: 1}
+	at := Place{file: name, line: 1}
 	if len(data) > maxFileSize {
-		return nil, at.errorf("the file is too large; the limit is %s", Size(maxFileSize))
+		return nil, at.Errorf("the file is too large; the limit is %s", Size(maxFileSize))
 	}
-	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
+	data = bytes.TrimPrefix(data, []byte(ByteOrderMark))
 	parseSyntax := parseYAML
 	if json.Valid(data) && utf8.Valid(data) {
 		parseSyntax = parseJSON
@@ -39,13 +40,13 @@ func parseDocument(name string, data []byte) (*yaml.Node, error) {
 		return nil, err
 	}
 	if isEmpty(root) {
-		return nil, at.errorf("the file is empty; config.yaml.example shows what it needs")
+		return nil, at.Errorf("the file is empty; config.yaml.example shows what it needs")
 	}
 	budget := maxExpandedBytes
 	return root, checkExpansion(at, root, 0, &budget)
 }
 
-func parseYAML(at place, data []byte) (root *yaml.Node, err error) {
+func parseYAML(at Place, data []byte) (root *yaml.Node, err error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	for {
 		var document yaml.Node
@@ -58,20 +59,20 @@ func parseYAML(at place, data []byte) (root *yaml.Node, err error) {
 		case document.Content[0].Kind == yaml.ScalarNode && pastingError(at, data) != nil:
 			return nil, pastingError(at, data)
 		case root != nil:
-			return nil, at.onLine(document.Line).errorf("a second YAML document starts here; give each process a file of its own")
+			return nil, at.onLine(document.Line).Errorf("a second YAML document starts here; give each process a file of its own")
 		default:
 			root = document.Content[0]
 		}
 	}
 }
 
-func checkExpansion(at place, node *yaml.Node, depth int, budget *int) error {
+func checkExpansion(at Place, node *yaml.Node, depth int, budget *int) error {
 	at, node = at.onLine(node.Line), dealias(node)
 	if depth > maxDepth {
-		return at.errorf("nested too deeply")
+		return at.Errorf("nested too deeply")
 	}
 	if *budget -= bytesPerNode + len(node.Value); *budget < 0 {
-		return at.errorf("too many values, counting those that aliases repeat")
+		return at.Errorf("too many values, counting those that aliases repeat")
 	}
 	for _, child := range node.Content {
 		if err := checkExpansion(at, child, depth+1, budget); err != nil {
@@ -87,7 +88,7 @@ var (
 )
 
 // syntaxError restates a parser error with a line, and with advice.
-func syntaxError(at place, data []byte, err error) error {
+func syntaxError(at Place, data []byte, err error) error {
 	parts := yamlProblem.FindStringSubmatch(err.Error())
 	problem := parts[2]
 	if line, err := strconv.Atoi(parts[1]); err == nil {
@@ -96,18 +97,18 @@ func syntaxError(at place, data []byte, err error) error {
 	// The only message that quotes the file: the "anchor" may be a password.
 	if anchor := yamlAnchor.FindStringSubmatch(problem); anchor != nil {
 		return at.onLine(lineOf(data, bytes.Index(data, []byte("*"+anchor[1])))).
-			errorf("alias to an unknown anchor; quote a value that starts with *")
+			Errorf("alias to an unknown anchor; quote a value that starts with *")
 	}
 	if err := pastingError(at, data); err != nil {
 		return err
 	}
 	switch {
 	case strings.Contains(problem, "max depth"):
-		return at.errorf("nested too deeply")
+		return at.Errorf("nested too deeply")
 	case strings.Contains(problem, "UTF-8") || strings.Contains(problem, "control characters"):
-		return at.onLine(lineOf(data, bytes.IndexFunc(data, isNotText))).errorf("not UTF-8 text")
+		return at.onLine(lineOf(data, bytes.IndexFunc(data, isNotText))).Errorf("not UTF-8 text")
 	default:
-		return at.errorf("invalid YAML at or after this line: %s; check the indentation, and quote values with special characters", problem)
+		return at.Errorf("invalid YAML at or after this line: %s; check the indentation, and quote values with special characters", problem)
 	}
 }
 
@@ -123,10 +124,10 @@ var pastingMistakes = []struct {
 }
 
 // pastingError looks for the reason why data did not parse, and may find none.
-func pastingError(at place, data []byte) error {
+func pastingError(at Place, data []byte) error {
 	for _, mistake := range pastingMistakes {
 		if match := mistake.pattern.FindIndex(data); match != nil {
-			return at.onLine(lineOf(data, match[0])).errorf("%s", mistake.problem)
+			return at.onLine(lineOf(data, match[0])).Errorf("%s", mistake.problem)
 		}
 	}
 	return nil

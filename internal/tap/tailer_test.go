@@ -15,15 +15,15 @@ var layout = wal.Layout{SystemID: 7, SegmentSize: 1 << 20, PageSize: 8192}
 
 const origin = wal.LSN(16 << 20)
 
-// bench is a primary's pg_wal, made of recycled segments, and a follower on it.
+// bench is a primary's pg_wal, made of recycled segments, and a tailer on it.
 type bench struct {
 	*testing.T
-	dir      string
-	primary  *walgen.Stream
-	old      *walgen.Stream
-	written  wal.LSN
-	follower *follower
-	sent     wal.LSN
+	dir     string
+	primary *walgen.Stream
+	old     *walgen.Stream
+	written wal.LSN
+	tailer  *tailer
+	sent    wal.LSN
 }
 
 func newBench(t *testing.T, window int64) *bench {
@@ -33,10 +33,10 @@ func newBench(t *testing.T, window int64) *bench {
 	}
 	files := &segments{dir: b.dir, layout: layout, timeline: 1}
 	t.Cleanup(files.close)
-	b.follower = newFollower(files, window, func(at wal.LSN, data []byte) error {
+	b.tailer = newTailer(files, window, func(at wal.LSN, data []byte) error {
 		end := at + wal.LSN(len(data))
-		if at != max(b.sent, b.follower.confirmed) || end > b.follower.confirmed+wal.LSN(window) {
-			t.Fatalf("sent %s to %s after %s, with %s confirmed", at, end, b.sent, b.follower.confirmed)
+		if at != max(b.sent, b.tailer.confirmed) || end > b.tailer.confirmed+wal.LSN(window) {
+			t.Fatalf("sent %s to %s after %s, with %s confirmed", at, end, b.sent, b.tailer.confirmed)
 		}
 		if !b.primary.IsCut(end) || !bytes.Equal(data, b.primary.Bytes[at-origin:end-origin]) {
 			t.Fatalf("sent %s to %s, which is not a piece of the primary's WAL", at, end)
@@ -46,7 +46,7 @@ func newBench(t *testing.T, window int64) *bench {
 	})
 	b.write(b.primary.Append(walgen.Data, 50, 1).End)
 	b.sent = b.written
-	b.follower.confirm(b.written)
+	b.tailer.confirm(b.written)
 	return b
 }
 
@@ -80,8 +80,8 @@ func (b *bench) write(upTo wal.LSN) {
 
 func (b *bench) expect(want wal.LSN) {
 	b.Helper()
-	b.must(b.follower.advance())
-	if got := max(b.sent, b.follower.confirmed); got != want {
+	b.must(b.tailer.advance())
+	if got := max(b.sent, b.tailer.confirmed); got != want {
 		b.Fatalf("sent up to %s, want %s", got, want)
 	}
 }
@@ -102,10 +102,10 @@ func TestSendsEveryWholeRecordAndNothingElse(t *testing.T) {
 				b.write(b.primary.End())
 			}
 			if at := layout.PageStart(b.written); random.IntN(10) == 0 && at <= b.primary.Last(b.written).End {
-				b.follower.confirm(at) // often in the middle of a record
+				b.tailer.confirm(at) // often in the middle of a record
 			}
-			b.must(b.follower.advance())
-			if whole := b.primary.Last(b.written).Next; max(b.sent, b.follower.confirmed) < whole {
+			b.must(b.tailer.advance())
+			if whole := b.primary.Last(b.written).Next; max(b.sent, b.tailer.confirmed) < whole {
 				t.Fatalf("seed %d: sent up to %s, and %s is whole", seed, b.sent, whole)
 			}
 		}
@@ -133,12 +133,12 @@ func TestLeavesALargeRecordToTheWalsender(t *testing.T) {
 	commit := b.primary.Append(walgen.Commit, 40, 4)
 	b.write(commit.End)
 	b.expect(before)
-	if size := cap(b.follower.buffer); size > maxRead {
+	if size := cap(b.tailer.buffer); size > maxRead {
 		t.Errorf("buffered %d bytes of it", size)
 	}
-	b.follower.confirm(layout.PageStart(large.End - 100_000))
-	b.expect(b.follower.confirmed)
-	b.follower.confirm(large.End)
+	b.tailer.confirm(layout.PageStart(large.End - 100_000))
+	b.expect(b.tailer.confirmed)
+	b.tailer.confirm(large.End)
 	b.expect(commit.End)
 }
 
@@ -148,6 +148,6 @@ func TestStaysWithinTheProxysWindow(t *testing.T) {
 		b.write(b.primary.Append(walgen.Data, 1000, 5).End)
 	}
 	b.expect(b.primary.Last(origin + 64<<10).End)
-	b.follower.confirm(b.sent)
+	b.tailer.confirm(b.sent)
 	b.expect(b.written)
 }

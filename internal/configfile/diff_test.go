@@ -1,11 +1,8 @@
-package config
+package configfile
 
 import (
-	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"testing"
 )
 
@@ -30,24 +27,5 @@ func TestKeepRunning(t *testing.T) {
 	}
 	if want := []string{"fixed", "section.fixed", "stays.fixed", "goes.fixed", "comes.fixed"}; !slices.Equal(keys, want) {
 		t.Errorf("got %q, want %q", keys, want)
-	}
-}
-
-func TestLoadDataDirIgnoresOtherKeys(t *testing.T) {
-	dir := t.TempDir()
-	loadText := func(text string) (string, error) {
-		path := filepath.Join(dir, "run.yaml")
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		return LoadDataDir(path)
-	}
-	if got, err := loadText("mistake: 1\nupstream:\n  conninfo: ${NOT_IN_THIS_SHELL}\ndata_dir: data\n"); got != filepath.Join(dir, "data") {
-		t.Errorf("got %q, %v", got, err)
-	}
-	for _, text := range []string{"listen: :5433", "data_dir:", "datadir: /data"} {
-		if _, err := loadText(text); err == nil || !strings.Contains(err.Error(), "run.yaml, line 1") {
-			t.Errorf("%q: got %v", text, err)
-		}
 	}
 }

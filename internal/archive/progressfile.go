@@ -15,10 +15,10 @@ import (
 	"github.com/walproxy/walproxy/internal/disk"
 )
 
-const progressFile = "archive-progress"
+const progressName = "archive-progress"
 
-// ledger keeps progress in the data directory.
-type ledger struct {
+// progressFile keeps progress in the data directory.
+type progressFile struct {
 	dir    disk.Dir
 	logger *zap.Logger
 
@@ -28,12 +28,12 @@ type ledger struct {
 }
 
 // load starts again from the oldest WAL for a new destination, or if the file is damaged.
-func (l *ledger) load(destination string) error {
+func (f *progressFile) load(destination string) error {
 	var stored progress
-	err := disk.ReadRecord(l.dir, progressFile, &stored)
+	err := disk.ReadRecord(f.dir, progressName, &stored)
 	if disk.IsDamage(err) {
-		if _, statErr := os.Stat(l.dir.Path(progressFile)); !errors.Is(statErr, fs.ErrNotExist) {
-			l.logger.Error("archiving starts again from the oldest WAL kept", zap.Error(err))
+		if _, statErr := os.Stat(f.dir.Path(progressName)); !errors.Is(statErr, fs.ErrNotExist) {
+			f.logger.Error("archiving starts again from the oldest WAL kept", zap.Error(err))
 		}
 	} else if err != nil {
 		return err
@@ -41,7 +41,7 @@ func (l *ledger) load(destination string) error {
 	if err != nil || stored.Destination != destination {
 		stored = progress{Destination: destination}
 	}
-	l.current.Store(&stored)
+	f.current.Store(&stored)
 	return nil
 }
 
@@ -56,30 +56,30 @@ func viewOf(log *buffer.Log) view {
 // update follows the log and counts jobs as done. Progress is stored before
 // retention sees it, except on a full disk, which only retention can cure. It
 // fails only when a flush has.
-func (l *ledger) update(log *buffer.Log, finished ...job) (progress, view, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	v, old := viewOf(log), *l.current.Load()
+func (f *progressFile) update(log *buffer.Log, finished ...job) (progress, view, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	v, old := viewOf(log), *f.current.Load()
 	p := old.follow(v, time.Now().UTC())
 	if !reflect.DeepEqual(p.Gaps, old.Gaps) {
 		gap := p.Gaps[len(p.Gaps)-1]
-		l.logger.Error("the archive has a gap: WAL was removed before it was archived, as at buffer.max_size; take a new base backup",
+		f.logger.Error("the archive has a gap: WAL was removed before it was archived, as at buffer.max_size; take a new base backup",
 			zap.Stringer("from", gap.From), zap.Stringer("to", gap.To))
 	}
 	for _, j := range finished {
 		p = p.done(v, j)
 	}
-	if !l.unsaved && reflect.DeepEqual(p, old) {
+	if !f.unsaved && reflect.DeepEqual(p, old) {
 		return p, v, nil
 	}
-	err := disk.WriteRecord(l.dir, progressFile, p)
+	err := disk.WriteRecord(f.dir, progressName, p)
 	if disk.IsFailedSync(err) {
 		return old, v, err
 	}
-	if err != nil && !l.unsaved {
-		l.logger.Error("cannot store the archive's progress", zap.Error(err))
+	if err != nil && !f.unsaved {
+		f.logger.Error("cannot store the archive's progress", zap.Error(err))
 	}
-	l.unsaved = err != nil
-	l.current.Store(&p)
+	f.unsaved = err != nil
+	f.current.Store(&p)
 	return p, v, nil
 }

@@ -1,54 +1,27 @@
-package config
+package configfile
 
 import (
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 )
 
-// Setting is one key of a loaded configuration, for display.
-type Setting struct {
-	Key, Value, Default string
-	Reloadable          bool
+// Key is one key of a loaded file, for display.
+type Key struct {
+	// Name is the whole key, such as users[0].name.
+	Name, Value, Default string
+	Reloadable           bool
+	Tag                  reflect.StructTag
 }
 
-// Settings lists every key with the value in force. Secrets are redacted.
-func (r *Run) Settings() []Setting {
-	var settings []Setting
-	for _, f := range leaves(r) {
-		settings = append(settings, Setting{f.key, display(f.value), display(f.defaultValue()), f.reloadable})
-	}
-	return settings
-}
-
-// RestartKeys lists the changed keys that take effect only after a restart.
-func RestartKeys(running, loaded *Run) []string { return restartKeys(running, loaded) }
-
-// TapRestartKeys is RestartKeys for a tap.
-func TapRestartKeys(running, loaded *Tap) []string { return restartKeys(running, loaded) }
-
-func restartKeys[Kind any](running, loaded *Kind) []string {
-	var keys []string
-	before, after := fixedValues(running), fixedValues(loaded)
-	// Both sides, because an optional section may come or go.
-	for _, f := range slices.Concat(leaves(running), leaves(loaded)) {
-		if !reflect.DeepEqual(before[f.key], after[f.key]) && !slices.Contains(keys, f.key) {
-			keys = append(keys, f.key)
-		}
+// Keys lists every key of a loaded file with its value. Secrets are redacted.
+func Keys(file any) []Key {
+	var keys []Key
+	for _, f := range leaves(file) {
+		keys = append(keys, Key{f.key, display(f.value), display(f.defaultValue()), f.reloadable, f.tag})
 	}
 	return keys
-}
-
-func fixedValues(file any) map[string]any {
-	values := map[string]any{}
-	for _, f := range leaves(file) {
-		if !f.reloadable {
-			values[f.key] = f.value.Interface()
-		}
-	}
-	return values
 }
 
 // leaves lists the fields of a file that hold values, under their full keys.

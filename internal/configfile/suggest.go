@@ -1,4 +1,4 @@
-package config
+package configfile
 
 import (
 	"reflect"
@@ -10,16 +10,16 @@ var keyLike = regexp.MustCompile(`^[A-Za-z][\w.-]{0,39}$`)
 
 // unknownKey explains a key that section lacks. Bare says that it stood
 // without a value inside braces.
-func unknownKey(at place, key string, bare bool, section reflect.Value) error {
+func unknownKey(at Place, key string, bare bool, section reflect.Value) error {
 	// {password: a,b} and {password:ab} both turn a secret into a key.
 	if bare || !keyLike.MatchString(key) {
-		return at.errorf("unknown key; put a space after each colon and quote values that contain a comma (the keys here are %s)",
+		return at.Errorf("unknown key; put a space after each colon and quote values that contain a comma (the keys here are %s)",
 			strings.Join(keysOf(section), ", "))
 	}
 	if nearest := nearestKey(key, section); nearest != "" {
-		return at.child(key).errorf("unknown key; did you mean %s?", nearest)
+		return at.child(key).Errorf("unknown key; did you mean %s?", nearest)
 	}
-	return at.child(key).errorf("unknown key; the keys here are %s", strings.Join(keysOf(section), ", "))
+	return at.child(key).Errorf("unknown key; the keys here are %s", strings.Join(keysOf(section), ", "))
 }
 
 func keysOf(section reflect.Value) []string {

@@ -24,9 +24,9 @@ type Hole struct {
 	From, To wal.LSN
 }
 
-// Survey lists the archive's segments. A timeline may start anywhere up to the
+// List goes through the archive's segments. A timeline may start anywhere up to the
 // end of those before it, since a fork may drop WAL that was archived.
-func (s *Store) Survey(ctx context.Context) (Contents, error) {
+func (s *Store) List(ctx context.Context) (Contents, error) {
 	layout, err := s.layout(ctx)
 	if err != nil {
 		return Contents{}, err

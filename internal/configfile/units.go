@@ -1,4 +1,4 @@
-package config
+package configfile
 
 import (
 	"errors"
@@ -48,8 +48,7 @@ var (
 	errTooLarge = errors.New("is too large")
 )
 
-// ParseSize reads a size as a file gives it, or as PostgreSQL shows a setting such as wal_segment_size.
-// Its errors complete a sentence about the text, and do not quote it.
+// ParseSize reads a number and a unit. Its errors complete a sentence about the text, and do not quote it.
 func ParseSize(text string) (Size, error) {
 	parts := quantity.FindStringSubmatch(strings.ToLower(text))
 	if parts == nil || sizeUnits[parts[2]] == 0 {

@@ -11,20 +11,6 @@ import (
 	"github.com/xdg-go/scram"
 )
 
-// Secret is text that prints as a placeholder. Use string(s) for its value.
-type Secret string
-
-const redacted = "[redacted]"
-
-// String returns the placeholder.
-func (Secret) String() string { return redacted }
-
-// GoString returns the placeholder.
-func (Secret) GoString() string { return strconv.Quote(redacted) }
-
-// MarshalJSON returns the placeholder.
-func (Secret) MarshalJSON() ([]byte, error) { return []byte(strconv.Quote(redacted)), nil }
-
 var (
 	verifierParts  = regexp.MustCompile(`^SCRAM-SHA-256\$(\d+):([^$]+)\$([^:]+):(.+)$`)
 	errBadVerifier = errors.New("malformed SCRAM verifier; expected SCRAM-SHA-256$iterations:salt$stored_key:server_key, as in pg_authid.rolpassword")

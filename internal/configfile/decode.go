@@ -1,4 +1,4 @@
-package config
+package configfile
 
 import (
 	"reflect"
@@ -11,47 +11,47 @@ import (
 )
 
 // decodeSection fills the struct target from a mapping, which may be absent.
-func decodeSection(at place, node *yaml.Node, target reflect.Value) error {
-	s := section{place: at, entries: map[string]entry{}}
+func decodeSection(at Place, node *yaml.Node, target reflect.Value) error {
+	s := Section{Place: at, entries: map[string]entry{}}
 	if err := s.collect(node, target); err != nil {
 		return err
 	}
 	applyDefaults(target)
 	fields := fieldsOf(target, false)
 	for _, f := range fields {
-		if s.has(f.key) || isSection(f.value.Type()) {
-			if err := decodeValue(s.at(f.key), s.entries[f.key].value, f.value, f.tag); err != nil {
+		if s.Has(f.key) || isSection(f.value.Type()) {
+			if err := decodeValue(s.At(f.key), s.entries[f.key].value, f.value, f.tag); err != nil {
 				return err
 			}
 		}
 	}
 	for _, f := range fields {
 		if f.tag.Get("required") == "true" && f.value.IsZero() {
-			return s.at(f.key).errorf("is required")
+			return s.At(f.key).Errorf("is required")
 		}
 	}
 	if v, ok := target.Addr().Interface().(validator); ok {
-		return v.validate(s)
+		return v.Validate(s)
 	}
 	return nil
 }
 
 // collect adds a mapping's entries to s. Earlier entries win, as YAML's merge
 // key requires.
-func (s section) collect(node *yaml.Node, target reflect.Value) error {
+func (s Section) collect(node *yaml.Node, target reflect.Value) error {
 	if node = dealias(node); isEmpty(node) {
 		return nil
 	}
 	known := keysOf(target)
 	if node.Kind != yaml.MappingNode {
-		return s.errorf("expected \"key: value\" entries with the keys %s", strings.Join(known, ", "))
+		return s.Errorf("expected \"key: value\" entries with the keys %s", strings.Join(known, ", "))
 	}
 	var merged []*yaml.Node
 	firstLine := map[string]int{}
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := dealias(pair[0]), dealias(pair[1])
 		if line, repeated := firstLine[key.Value]; repeated {
-			return s.child(key.Value).onLine(key.Line).errorf("duplicate key; it is already set on line %d", line)
+			return s.child(key.Value).onLine(key.Line).Errorf("duplicate key; it is already set on line %d", line)
 		}
 		firstLine[key.Value] = key.Line
 		switch _, overridden := s.entries[key.Value]; {
@@ -73,7 +73,7 @@ func (s section) collect(node *yaml.Node, target reflect.Value) error {
 	return nil
 }
 
-func decodeValue(at place, node *yaml.Node, target reflect.Value, tag reflect.StructTag) error {
+func decodeValue(at Place, node *yaml.Node, target reflect.Value, tag reflect.StructTag) error {
 	switch {
 	case isSection(target.Type()):
 		return decodeSection(at, node, target)
@@ -88,9 +88,9 @@ func decodeValue(at place, node *yaml.Node, target reflect.Value, tag reflect.St
 		}
 		return nil
 	case target.Kind() == reflect.Slice && isSection(target.Type().Elem()):
-		return at.errorf("expected a list, each entry starting with \"- \"")
+		return at.Errorf("expected a list, each entry starting with \"- \"")
 	case node.Kind != yaml.ScalarNode:
-		return at.errorf("expected a single value; quote text that starts with [ or { or contains \": \"")
+		return at.Errorf("expected a single value; quote text that starts with [ or { or contains \": \"")
 	default:
 		return decodeText(at, node, target, tag)
 	}
@@ -100,24 +100,24 @@ func decodeValue(at place, node *yaml.Node, target reflect.Value, tag reflect.St
 // line or came from the environment.
 var quotable = regexp.MustCompile(`^([\w./,+-]{0,24}|[\d.,-]{1,16} ?[A-Za-z]{1,7})$`)
 
-func decodeText(at place, node *yaml.Node, target reflect.Value, tag reflect.StructTag) error {
+func decodeText(at Place, node *yaml.Node, target reflect.Value, tag reflect.StructTag) error {
 	// YAML would silently drop the first word of such a value.
 	if node.Style&yaml.TaggedStyle != 0 && node.Tag != "!!str" {
-		return at.errorf("YAML tags are not supported; quote a value that starts with !")
+		return at.Errorf("YAML tags are not supported; quote a value that starts with !")
 	}
 	text, err := expand(node.Value)
 	if err != nil {
-		return at.errorf("%w", err)
+		return at.Errorf("%w", err)
 	}
 	if strings.ContainsRune(text, 0) {
-		return at.errorf("contains a NUL character")
+		return at.Errorf("contains a NUL character")
 	}
 	if tag.Get("format") == "path" && strings.TrimSpace(text) != "" {
 		if strings.Contains(text, "-----BEGIN") {
-			return at.errorf("expected the name of a file, not its contents")
+			return at.Errorf("expected the name of a file, not its contents")
 		}
 		if text, err = resolvePath(at.file, strings.TrimSpace(text)); err != nil {
-			return at.errorf("%w", err)
+			return at.Errorf("%w", err)
 		}
 	}
 	if target.Kind() == reflect.Slice {
@@ -136,7 +136,7 @@ func decodeText(at place, node *yaml.Node, target reflect.Value, tag reflect.Str
 	if quotable.MatchString(node.Value) {
 		subject = strconv.Quote(node.Value)
 	}
-	return at.errorf("%s %w", subject, err)
+	return at.Errorf("%s %w", subject, err)
 }
 
 // grow appends a zero element to list and returns it.

@@ -1,4 +1,4 @@
-package config
+package configfile
 
 import (
 	"errors"
@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pglogrepl"
+	"github.com/walproxy/walproxy/internal/wal"
 )
 
 // setScalar parses text into target. Its errors complete a sentence about the
@@ -34,12 +34,12 @@ func setScalar(target reflect.Value, tag reflect.StructTag, text string) (err er
 		*value, err = ParseSize(word)
 	case *time.Duration:
 		*value, err = parseDuration(word)
-	case *pglogrepl.LSN:
+	case *wal.LSN:
 		*value, err = parseLSN(word)
 	case *netip.Prefix:
 		*value, err = parseNetwork(word)
 	default:
-		panic("config: no parser for " + target.Type().String())
+		panic("configfile: no parser for " + target.Type().String())
 	}
 	if least := tag.Get("min"); err == nil && least != "" && target.Int() < tagValue(target.Type(), least).Int() {
 		return fmt.Errorf("is too small; the least is %s", least)
@@ -51,7 +51,7 @@ func setScalar(target reflect.Value, tag reflect.StructTag, text string) (err er
 func tagValue(t reflect.Type, text string) reflect.Value {
 	value := reflect.New(t).Elem()
 	if err := setScalar(value, "", text); err != nil {
-		panic(fmt.Sprintf("config: tag value %q %v", text, err))
+		panic(fmt.Sprintf("configfile: tag value %q %v", text, err))
 	}
 	return value
 }
@@ -101,15 +101,12 @@ func parseCount(text string) (int, error) {
 	return int(n), nil
 }
 
-func parseLSN(text string) (pglogrepl.LSN, error) {
-	// pglogrepl.ParseLSN lets trailing text and oversized halves through.
-	highText, lowText, _ := strings.Cut(text, "/")
-	high, highErr := strconv.ParseUint(highText, 16, 32)
-	low, lowErr := strconv.ParseUint(lowText, 16, 32)
-	if highErr != nil || lowErr != nil {
+func parseLSN(text string) (wal.LSN, error) {
+	at, err := wal.ParseLSN(text)
+	if err != nil { // which quotes the text
 		return 0, errors.New("is not a WAL position, such as 16/B374D848")
 	}
-	return pglogrepl.LSN(high<<32 | low), nil
+	return at, nil
 }
 
 func parseNetwork(text string) (netip.Prefix, error) {

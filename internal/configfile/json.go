@@ -1,4 +1,4 @@
-package config
+package configfile
 
 import (
 	"bytes"
@@ -10,14 +10,14 @@ import (
 
 // parseJSON builds YAML nodes from valid JSON. The YAML parser refuses some of
 // it: escaped slashes, surrogate pairs and leading tabs.
-func parseJSON(at place, data []byte) (*yaml.Node, error) {
+func parseJSON(at Place, data []byte) (*yaml.Node, error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	open := []*yaml.Node{{}}
 	for counted := int64(0); ; counted = decoder.InputOffset() {
 		token, err := decoder.Token()
 		if err != nil {
-			return nil, at.errorf("invalid JSON")
+			return nil, at.Errorf("invalid JSON")
 		}
 		at.line += bytes.Count(data[counted:decoder.InputOffset()], []byte("\n"))
 		parent, node := open[len(open)-1], &yaml.Node{Kind: yaml.ScalarNode, Line: at.line}

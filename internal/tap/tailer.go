@@ -1,0 +1,134 @@
+package tap
+
+import (
+	"slices"
+
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+const (
+	// maxRecord is the largest record that the tap buffers. It leaves a larger one to the walsender.
+	maxRecord = 4 << 20
+	// lookBack is how far it searches for the start of the record at a confirmed position.
+	lookBack = 1 << 20
+	// maxRead bounds one read and one message.
+	maxRead = 256 << 10
+)
+
+// zeros is only ever read, so it takes no memory.
+var zeros [maxRead]byte
+
+// tailer finds the whole, valid records that the primary has written beyond
+// what was sent. Any failure to read or parse only means "not yet".
+type tailer struct {
+	files  *segments
+	window wal.LSN
+	emit   func(at wal.LSN, data []byte) error
+
+	// confirmed is the proxy's position as last heard, and sent the end of what was emitted or skipped.
+	confirmed, sent wal.LSN
+	// scanner is nil while the tailer has lost its place.
+	scanner *wal.Scanner
+	buffer  []byte
+
+	// Where the last valid record ended, before any filler.
+	recordEnd wal.LSN
+	visit     func(*wal.Record) bool
+}
+
+func newTailer(files *segments, window int64, emit func(wal.LSN, []byte) error) *tailer {
+	t := &tailer{files: files, window: wal.LSN(window), emit: emit}
+	t.visit = func(record *wal.Record) bool {
+		t.recordEnd = record.End
+		return !record.IsSwitch()
+	}
+	return t
+}
+
+// confirm takes the proxy's position, and skips there if that is ahead.
+func (t *tailer) confirm(at wal.LSN) {
+	if at <= t.confirmed {
+		return
+	}
+	t.confirmed, t.sent = at, max(t.sent, at)
+	if t.scanner != nil && t.scanner.End() >= at {
+		return
+	}
+	t.files.close() // the name may stand for another file by now
+	// The byte before is surely written; the page at a boundary may not be.
+	t.anchor(at-1, lookBack)
+}
+
+// anchor finds the tailer's place at the start of the record that holds a position, or loses it.
+func (t *tailer) anchor(at wal.LSN, reach int64) {
+	t.scanner = nil
+	if anchor, err := t.files.layout.FindAnchor(at, reach, t.files.read); err == nil {
+		t.scanner = wal.NewScanner(t.files.layout, t.files.timeline, anchor)
+	}
+}
+
+// advance emits all that has become valid. Its only errors are emit's.
+func (t *tailer) advance() error {
+	if t.scanner == nil { // after a large record or a switch, a new record begins on this page
+		if t.anchor(t.confirmed, t.files.layout.PageSize-1); t.scanner == nil {
+			return nil
+		}
+	}
+	layout := t.files.layout
+	limit := layout.PageStart(t.confirmed + t.window)
+	defer t.scanner.Rewind()
+	// A commit usually ends on the page where the last one did, so start small.
+	for size, base := wal.LSN(layout.PageSize), t.scanner.Pos(); ; size = min(4*size, maxRead) {
+		if err := t.emitFiller(limit); err != nil {
+			return err
+		}
+		at := t.scanner.Pos()
+		end := min(layout.PageStart(at+size), layout.NextSegment(at), limit)
+		if end <= at || t.scanner.Pending() > maxRecord {
+			return nil
+		}
+		kept := int(at - base)
+		t.buffer = slices.Grow(t.buffer[:kept], int(end-at))[:kept+int(end-at)]
+		if t.files.read(t.buffer[kept:], at) != nil {
+			return nil
+		}
+		invalid := t.scanner.Feed(t.buffer[kept:], t.visit)
+		if t.recordEnd > t.sent {
+			if err := t.emitUpTo(t.recordEnd, t.buffer[t.sent-base:]); err != nil {
+				return err
+			}
+		}
+		switch valid := t.scanner.End(); {
+		case invalid != nil:
+			return nil
+		case valid >= t.scanner.Pos(): // between records, or at a switch
+			t.scanner.Rewind()
+			base = valid
+		case valid > base:
+			copy(t.buffer, t.buffer[valid-base:])
+			base = valid
+		}
+	}
+}
+
+// emitFiller makes up the zeros after a segment switch, which the primary may still be writing.
+func (t *tailer) emitFiller(limit wal.LSN) error {
+	for end := min(t.scanner.End(), limit); t.sent < end; {
+		if err := t.emitUpTo(min(end, t.sent-t.sent%maxRead+maxRead), zeros[:]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// emitUpTo sends data, which begins at sent, up to a position.
+func (t *tailer) emitUpTo(end wal.LSN, data []byte) error {
+	for t.sent < end {
+		size := min(end-t.sent, maxRead-t.sent%maxRead)
+		if err := t.emit(t.sent, data[:size]); err != nil {
+			return err
+		}
+		data, t.sent = data[size:], t.sent+size
+	}
+	return nil
+}
