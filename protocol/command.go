@@ -89,7 +89,8 @@ func ParseCommand(text string) (Command, error) {
 		p.startReplication(&command)
 	default:
 		return Command{}, &CommandError{pgerrcode.FeatureNotSupported, fmt.Sprintf(
-			"cannot execute SQL commands in WAL sender for physical replication: %.40q is not a replication command", text)}
+			"cannot execute SQL commands in WAL sender for physical replication: %.40q is not a replication command",
+			text)}
 	}
 	p.accept(";")
 	if p.token.kind != end {
@@ -114,7 +115,8 @@ func (p *parser) fail(err error) {
 	if p.err == nil {
 		p.err = err
 	}
-	p.rest, p.token = "", token{}
+	p.rest = ""
+	p.token = token{}
 }
 
 func (p *parser) unexpected() {
@@ -184,14 +186,16 @@ func (p *parser) refuseLogical() {
 
 func (p *parser) startReplication(command *Command) {
 	if p.accept("SLOT") {
-		if command.Name = p.name(); command.Name == "" { // which would otherwise stream with no slot
+		command.Name = p.name()
+		if command.Name == "" { // which would otherwise stream with no slot
 			p.fail(&CommandError{pgerrcode.UndefinedObject, `replication slot "" does not exist`})
 		}
 		p.refuseLogical()
 	}
 	p.accept("PHYSICAL")
 	var err error
-	if command.Start, err = wal.ParseLSN(p.take(position)); err != nil {
+	command.Start, err = wal.ParseLSN(p.take(position))
+	if err != nil {
 		p.fail(syntaxError("invalid streaming start location: %v", err))
 	}
 	if p.accept("TIMELINE") {
@@ -242,7 +246,8 @@ func CheckSlotName(name string) error {
 		return &CommandError{pgerrcode.NameTooLong, fmt.Sprintf("replication slot name %.80q is too long", name)}
 	case strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_") != "":
 		return &CommandError{pgerrcode.InvalidName, fmt.Sprintf(
-			"replication slot name %q contains invalid character: use lower case letters, numbers and the underscore", name)}
+			"replication slot name %q contains invalid character: use lower case letters, numbers and the underscore",
+			name)}
 	}
 	return nil
 }

@@ -7,24 +7,30 @@ import (
 )
 
 var validCommands = map[string]Command{
-	" IDENTIFY_SYSTEM ;\n":                                       {Verb: IdentifySystem},
-	`SHOW Wal_Segment_Size`:                                      {Verb: Show, Name: "wal_segment_size"},
-	`SHOW a."B".c`:                                               {Verb: Show, Name: "a.B.c"},
-	`TIMELINE_HISTORY 4294967295`:                                {Verb: TimelineHistory, Timeline: 1<<32 - 1},
-	`START_REPLICATION 0/3000000`:                                {Verb: StartReplication, Start: 0x3000000},
-	`START_REPLICATION SLOT "a""b" PHYSICAL a/B TIMELINE 2`:      {Verb: StartReplication, Name: `a"b`, Start: 0xA0000000B, Timeline: 2},
-	`START_REPLICATION SLOT abc FF/0`:                            {Verb: StartReplication, Name: "abc", Start: 0xFF00000000},
-	`CREATE_REPLICATION_SLOT s  PHYSICAL  `:                      {Verb: CreateSlot, Name: "s"},
-	`CREATE_REPLICATION_SLOT "s" TEMPORARY PHYSICAL RESERVE_WAL`: {Verb: CreateSlot, Name: "s", Temporary: true, ReserveWAL: true},
-	`CREATE_REPLICATION_SLOT s PHYSICAL ( RESERVE_WAL)`:          {Verb: CreateSlot, Name: "s", ReserveWAL: true},
-	`CREATE_REPLICATION_SLOT s PHYSICAL (reserve_wal 'On')`:      {Verb: CreateSlot, Name: "s", ReserveWAL: true},
-	`CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL 0)`:         {Verb: CreateSlot, Name: "s"},
-	`READ_REPLICATION_SLOT ` + strings.Repeat("n", 70):           {Verb: ReadSlot, Name: strings.Repeat("n", 63)},
-	`READ_REPLICATION_SLOT "` + strings.Repeat("é", 40) + `"`:    {Verb: ReadSlot, Name: strings.Repeat("é", 31)},
-	`DROP_REPLICATION_SLOT wait WAIT`:                            {Verb: DropSlot, Name: "wait", Wait: true},
-	`ALTER_REPLICATION_SLOT s (FAILOVER true)`:                   {Verb: AlterSlot, Name: "s"},
-	`BASE_BACKUP(LABEL 'it''s', WAIT 0)`:                         {Verb: BaseBackup},
-	`UPLOAD_MANIFEST`:                                            {Verb: UploadManifest},
+	" IDENTIFY_SYSTEM ;\n":        {Verb: IdentifySystem},
+	`SHOW Wal_Segment_Size`:       {Verb: Show, Name: "wal_segment_size"},
+	`SHOW a."B".c`:                {Verb: Show, Name: "a.B.c"},
+	`TIMELINE_HISTORY 4294967295`: {Verb: TimelineHistory, Timeline: 1<<32 - 1},
+	`START_REPLICATION 0/3000000`: {Verb: StartReplication, Start: 0x3000000},
+	`START_REPLICATION SLOT "a""b" PHYSICAL a/B TIMELINE 2`: {
+		Verb: StartReplication, Name: `a"b`, Start: 0xA0000000B, Timeline: 2,
+	},
+	`START_REPLICATION SLOT abc FF/0`: {
+		Verb: StartReplication, Name: "abc", Start: 0xFF00000000,
+	},
+	`CREATE_REPLICATION_SLOT s  PHYSICAL  `: {Verb: CreateSlot, Name: "s"},
+	`CREATE_REPLICATION_SLOT "s" TEMPORARY PHYSICAL RESERVE_WAL`: {
+		Verb: CreateSlot, Name: "s", Temporary: true, ReserveWAL: true,
+	},
+	`CREATE_REPLICATION_SLOT s PHYSICAL ( RESERVE_WAL)`:       {Verb: CreateSlot, Name: "s", ReserveWAL: true},
+	`CREATE_REPLICATION_SLOT s PHYSICAL (reserve_wal 'On')`:   {Verb: CreateSlot, Name: "s", ReserveWAL: true},
+	`CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL 0)`:      {Verb: CreateSlot, Name: "s"},
+	`READ_REPLICATION_SLOT ` + strings.Repeat("n", 70):        {Verb: ReadSlot, Name: strings.Repeat("n", 63)},
+	`READ_REPLICATION_SLOT "` + strings.Repeat("é", 40) + `"`: {Verb: ReadSlot, Name: strings.Repeat("é", 31)},
+	`DROP_REPLICATION_SLOT wait WAIT`:                         {Verb: DropSlot, Name: "wait", Wait: true},
+	`ALTER_REPLICATION_SLOT s (FAILOVER true)`:                {Verb: AlterSlot, Name: "s"},
+	`BASE_BACKUP(LABEL 'it''s', WAIT 0)`:                      {Verb: BaseBackup},
+	`UPLOAD_MANIFEST`:                                         {Verb: UploadManifest},
 }
 
 var refusedCommands = map[string][]string{
@@ -32,11 +38,14 @@ var refusedCommands = map[string][]string{
 	"42704": {`START_REPLICATION SLOT "" 0/1`},
 	"55000": {"CREATE_REPLICATION_SLOT s LOGICAL pgoutput", "START_REPLICATION SLOT s LOGICAL 0/0"},
 	"42601": {
-		"IDENTIFY_SYSTEM; IDENTIFY_SYSTEM", "SHOW", "SHOW a.", "SHOW 'a'", `SHOW "a`, "TIMELINE_HISTORY 0", "TIMELINE_HISTORY -1",
+		"IDENTIFY_SYSTEM; IDENTIFY_SYSTEM", "SHOW", "SHOW a.", "SHOW 'a'", `SHOW "a`,
+		"TIMELINE_HISTORY 0", "TIMELINE_HISTORY -1",
 		"TIMELINE_HISTORY 4294967296", "START_REPLICATION", "START_REPLICATION 1", "START_REPLICATION 100000000/0",
 		"START_REPLICATION 0/1 TIMELINE", "START_REPLICATION 0/1 timeline 1", "START_REPLICATION SLOT PHYSICAL 0/1",
-		"CREATE_REPLICATION_SLOT s", "CREATE_REPLICATION_SLOT s PHYSICAL ()", "CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL",
-		"CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL 2)", "CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL, RESERVE_WAL)",
+		"CREATE_REPLICATION_SLOT s", "CREATE_REPLICATION_SLOT s PHYSICAL ()",
+		"CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL",
+		"CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL 2)",
+		"CREATE_REPLICATION_SLOT s PHYSICAL (RESERVE_WAL, RESERVE_WAL)",
 		"CREATE_REPLICATION_SLOT s PHYSICAL (two_phase)", "DROP_REPLICATION_SLOT WAIT", "ALTER_REPLICATION_SLOT",
 	},
 }
@@ -59,7 +68,8 @@ func TestParseCommand(t *testing.T) {
 
 func TestCheckSlotName(t *testing.T) {
 	for name, valid := range map[string]bool{
-		"a_1": true, strings.Repeat("a", 63): true, strings.Repeat("a", 64): false, "": false, "aBc": false, "a/b": false, "a\x00b": false,
+		"a_1": true, strings.Repeat("a", 63): true, strings.Repeat("a", 64): false,
+		"": false, "aBc": false, "a/b": false, "a\x00b": false,
 	} {
 		if err := CheckSlotName(name); (err == nil) != valid {
 			t.Errorf("%q: %v", name, err)

@@ -48,8 +48,10 @@ func (c *Compressor) Append(dst, frames []byte) ([]byte, error) {
 	if err := c.encoder.Flush(); err != nil {
 		return dst, err
 	}
-	dst = be.AppendUint32(appendFrame(dst, KindCompressed, 8+c.blocks.Len()), uint32(len(frames)))
-	return append(be.AppendUint32(dst, crc32.Checksum(frames, castagnoli)), c.blocks.Bytes()...), nil
+	dst = appendFrame(dst, KindCompressed, 8+c.blocks.Len())
+	dst = be.AppendUint32(dst, uint32(len(frames)))
+	dst = be.AppendUint32(dst, crc32.Checksum(frames, castagnoli))
+	return append(dst, c.blocks.Bytes()...), nil
 }
 
 // Decompressor undoes a Compressor, in memory that no input can grow past a few megabytes.
@@ -68,7 +70,8 @@ func (d *Decompressor) Decode(payload []byte, visit func(payload []byte) error) 
 		return fmt.Errorf("corrupt compressed frame: %w", err)
 	}
 	for len(frames) > 0 {
-		if payload, frames, err = cutFrame(frames); err != nil {
+		payload, frames, err = cutFrame(frames)
+		if err != nil {
 			return fmt.Errorf("corrupt compressed frame: %w", err)
 		}
 		if err := visit(payload); err != nil {

@@ -41,7 +41,8 @@ func TestEachCompressedFrameDecodesAtOnce(t *testing.T) {
 }
 
 func TestFlippedBitNeverYieldsOtherWAL(t *testing.T) {
-	frames := Early{Start: 1, Data: []byte("a record that does not compress, so that its bytes cross as they are")}.Append(nil)
+	data := []byte("a record that does not compress, so that its bytes cross as they are")
+	frames := Early{Start: 1, Data: data}.Append(nil)
 	payload := mustCompress(t, &Compressor{}, frames)
 	for bit := range 8 * len(payload) {
 		spoilt := bytes.Clone(payload)
@@ -74,7 +75,8 @@ func TestOversizedCompressedFrameIsRefusedInLittleMemory(t *testing.T) {
 		"a wide window":        {100, pack(zstd.WithWindowSize(len(huge)), zstd.WithSingleSegment(false))},
 		"a single segment":     {100, pack(zstd.WithSingleSegment(true))},
 	} {
-		payload := be.AppendUint32(be.AppendUint32([]byte{KindCompressed}, uint32(c.declared)), crc32.Checksum(huge[:c.declared], castagnoli))
+		payload := be.AppendUint32([]byte{KindCompressed}, uint32(c.declared))
+		payload = be.AppendUint32(payload, crc32.Checksum(huge[:c.declared], castagnoli))
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		_, err := new(Decompressor).inflate(append(payload, c.blocks...))

@@ -41,7 +41,10 @@ func (m *Early) Decode(payload []byte) error {
 
 // AppendHeader adds the frame up to its WAL, of which the caller sends size bytes next.
 func (m Early) AppendHeader(dst []byte, size int) []byte {
-	return appendLSN(be.AppendUint32(be.AppendUint64(appendFrame(dst, KindEarly, 20+size), m.SystemID), m.Timeline), m.Start)
+	dst = appendFrame(dst, KindEarly, 20+size)
+	dst = be.AppendUint64(dst, m.SystemID)
+	dst = be.AppendUint32(dst, m.Timeline)
+	return appendLSN(dst, m.Start)
 }
 
 // Append adds the frame.

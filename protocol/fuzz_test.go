@@ -34,8 +34,10 @@ func FuzzStreamMessage(f *testing.F) {
 			if message.Decode(payload) != nil {
 				continue
 			}
-			frame, again := message.Append(nil), sampleMessages()[i]
-			if len(frame) != frameHeader+len(payload) || int(be.Uint32(frame[1:])) != len(frame)-1 || frame[frameHeader] != payload[0] {
+			frame := message.Append(nil)
+			again := sampleMessages()[i]
+			if len(frame) != frameHeader+len(payload) || int(be.Uint32(frame[1:])) != len(frame)-1 ||
+				frame[frameHeader] != payload[0] {
 				t.Fatalf("%x is framed as %x", payload, frame)
 			}
 			if err := again.Decode(frame[frameHeader:]); err != nil || !reflect.DeepEqual(again, message) {
@@ -73,7 +75,8 @@ func FuzzCompressedFrame(f *testing.F) {
 		}
 		total := 0
 		_ = decompressor.Decode(payload, func(inner []byte) error {
-			got, total = nil, total+len(inner)
+			got = nil
+			total += len(inner)
 			return collect(inner)
 		})
 		if total > MaxPayload {

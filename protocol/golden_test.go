@@ -56,7 +56,9 @@ func TestGoldenMessages(t *testing.T) {
 		frame        string
 	}{
 		"e": {
-			&protocol.Early{SystemID: 0x0102030405060708, Timeline: 0x0a0b0c0d, Start: 0x16b374d848, Data: []byte("WAL")},
+			&protocol.Early{
+				SystemID: 0x0102030405060708, Timeline: 0x0a0b0c0d, Start: 0x16b374d848, Data: []byte("WAL"),
+			},
 			&protocol.Early{},
 			"64 0000001c 65 0102030405060708 0a0b0c0d 00000016b374d848 57414c",
 		},

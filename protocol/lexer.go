@@ -23,7 +23,8 @@ type token struct {
 
 // keywords cannot serve as unquoted names. Only their upper-case forms count.
 var keywords = map[string]bool{
-	"SLOT": true, "PHYSICAL": true, "LOGICAL": true, "TIMELINE": true, "TEMPORARY": true, "RESERVE_WAL": true, "WAIT": true,
+	"SLOT": true, "PHYSICAL": true, "LOGICAL": true, "TIMELINE": true,
+	"TEMPORARY": true, "RESERVE_WAL": true, "WAIT": true,
 }
 
 type lexer struct{ rest string }

@@ -68,13 +68,17 @@ func eachRecord(frames []byte, visit func(record []byte, start uint64)) {
 }
 
 // eachRecordAt visits whatever looks like a record and lies within one page.
+// The data begins at a WAL position. Each round takes what it has of one page,
+// skips the page header if that is there, and hops from record to record by their lengths.
 func eachRecordAt(data []byte, at uint64, visit func(record []byte, start uint64)) {
 	const longHeaderFlag = 2
 	align := func(n uint64) uint64 { return (n + 7) &^ 7 }
 	for len(data) > 0 {
-		size, next := min(uint64(len(data)), maskPage-at%maskPage), align(at)-at
+		size := min(uint64(len(data)), maskPage-at%maskPage)
+		next := align(at) - at // where in data a record may start
 		if at%maskPage == 0 && size >= maskShortHeader {
-			if next = maskShortHeader; data[2]&longHeaderFlag != 0 {
+			next = maskShortHeader
+			if data[2]&longHeaderFlag != 0 {
 				next = maskLongHeader
 			}
 			next += align(uint64(le.Uint32(data[16:]))) // the rest of a record from the page before
@@ -87,6 +91,7 @@ func eachRecordAt(data []byte, at uint64, visit func(record []byte, start uint64
 			visit(data[next:next+length], at+next)
 			next += align(length)
 		}
-		data, at = data[size:], at+size
+		data = data[size:]
+		at += size
 	}
 }

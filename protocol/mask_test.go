@@ -11,7 +11,8 @@ import (
 // page opens with the end of a record.
 func plausibleWAL(at uint64) (data []byte, records int) {
 	data = make([]byte, 2*maskPage)
-	data[2], data[maskPage+16] = 2, 11
+	data[2] = 2
+	data[maskPage+16] = 11
 	var prev uint64
 	for _, span := range [][2]int{{40, maskPage}, {maskPage + 24 + 16, 2 * maskPage}} {
 		for next := span[0]; next+56 <= span[1]; next += 56 {
@@ -20,7 +21,8 @@ func plausibleWAL(at uint64) (data []byte, records int) {
 			le.PutUint32(record[4:], 700)
 			le.PutUint64(record[8:], prev)
 			le.PutUint32(record[20:], crc32.Checksum(append(bytes.Clone(record[24:]), record[:20]...), castagnoli))
-			prev, records = at+uint64(next), records+1
+			prev = at + uint64(next)
+			records++
 		}
 	}
 	return data, records
@@ -52,9 +54,11 @@ func TestUnmaskUndoesMaskForAnyBytes(t *testing.T) {
 		}
 		from := []int{0, 96, random.IntN(len(data))}[random.IntN(3)]
 		want := data[from : from+random.IntN(len(data)-from+1)]
-		got, at := bytes.Clone(want), uint64(from)+[]uint64{0, 8, 3, ^uint64(maskPage - 1)}[random.IntN(4)]
+		got := bytes.Clone(want)
+		at := uint64(from) + []uint64{0, 8, 3, ^uint64(maskPage - 1)}[random.IntN(4)]
 		eachRecordAt(got, at, sender.mask)
-		if eachRecordAt(got, at, receiver.unmask); !bytes.Equal(got, want) {
+		eachRecordAt(got, at, receiver.unmask)
+		if !bytes.Equal(got, want) {
 			t.Fatalf("%d bytes at %x come back changed", len(want), at)
 		}
 	}

@@ -83,7 +83,10 @@ func (m *WAL) Decode(payload []byte) error {
 // AppendHeader adds the frame up to its WAL, of which the caller sends size
 // bytes next. That spares a copy; Data is ignored.
 func (m WAL) AppendHeader(dst []byte, size int) []byte {
-	return appendTime(appendLSN(appendLSN(appendFrame(dst, KindWAL, 24+size), m.Start), m.End), m.Time)
+	dst = appendFrame(dst, KindWAL, 24+size)
+	dst = appendLSN(dst, m.Start)
+	dst = appendLSN(dst, m.End)
+	return appendTime(dst, m.Time)
 }
 
 // Append adds the frame.
@@ -107,7 +110,10 @@ func (m *Keepalive) Decode(payload []byte) error {
 
 // Append adds the frame.
 func (m Keepalive) Append(dst []byte) []byte {
-	return appendBool(appendTime(appendLSN(appendFrame(dst, KindKeepalive, 17), m.Sent), m.Time), m.WantReply)
+	dst = appendFrame(dst, KindKeepalive, 17)
+	dst = appendLSN(dst, m.Sent)
+	dst = appendTime(dst, m.Time)
+	return appendBool(dst, m.WantReply)
 }
 
 // Status is a receiver's progress. Zero means "no such position" and is sent as zero.
@@ -128,8 +134,12 @@ func (m *Status) Decode(payload []byte) error {
 
 // Append adds the frame.
 func (m Status) Append(dst []byte) []byte {
-	dst = appendLSN(appendLSN(appendLSN(appendFrame(dst, KindStatus, 33), m.Write), m.Flush), m.Apply)
-	return appendBool(appendTime(dst, m.Time), m.WantReply)
+	dst = appendFrame(dst, KindStatus, 33)
+	dst = appendLSN(dst, m.Write)
+	dst = appendLSN(dst, m.Flush)
+	dst = appendLSN(dst, m.Apply)
+	dst = appendTime(dst, m.Time)
+	return appendBool(dst, m.WantReply)
 }
 
 // Feedback asks the primary to keep rows that a standby's queries need. Each
@@ -150,7 +160,10 @@ func (m *Feedback) Decode(payload []byte) error {
 
 // Append adds the frame.
 func (m Feedback) Append(dst []byte) []byte {
-	return appendXid(appendXid(appendTime(appendFrame(dst, KindFeedback, 24), m.Time), m.Xmin), m.CatalogXmin)
+	dst = appendFrame(dst, KindFeedback, 24)
+	dst = appendTime(dst, m.Time)
+	dst = appendXid(dst, m.Xmin)
+	return appendXid(dst, m.CatalogXmin)
 }
 
 func xidAt(p []byte) uint64 {

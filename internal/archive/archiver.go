@@ -57,14 +57,18 @@ type Archiver struct {
 func New(settings config.Archive, dir disk.Dir, logger *zap.Logger) (*Archiver, error) {
 	a := &Archiver{logger: logger, stored: progressFile{dir: dir, logger: logger}}
 	if settings.S3 == nil {
-		a.to, a.parallel, a.report.Destination = &command{string(settings.Command), settings.CommandTimeout, dir, logger}, 1, "command"
+		a.to = &command{text: string(settings.Command), timeout: settings.CommandTimeout, dir: dir, logger: logger}
+		a.parallel = 1
+		a.report.Destination = "command"
 		return a, a.stored.load(a.report.Destination)
 	}
 	store, err := NewStore(settings.S3)
 	if err != nil {
 		return nil, err
 	}
-	a.to, a.parallel, a.report.Destination = &probedStore{Store: store, logger: logger}, settings.S3.Uploads, store.String()
+	a.to = &probedStore{Store: store, logger: logger}
+	a.parallel = settings.S3.Uploads
+	a.report.Destination = store.String()
 	a.Cache = newCache(store, logger)
 	return a, a.stored.load(store.String() + " at " + settings.S3.Endpoint)
 }
@@ -91,6 +95,10 @@ func (a *Archiver) Run(ctx context.Context, log *buffer.Log) error {
 
 // send begins with one file, and again after a failure, so that a conflict is
 // met before later names have been taken.
+//
+// Each round asks what is due, claims the destination, sends the files side by
+// side, and stores those that went before the first failure. A failure of the
+// destination is reported and retried. Only one of the data directory is returned.
 func (a *Archiver) send(ctx context.Context, log *buffer.Log) error {
 	healthy := false
 	pause := backoff.Delay{First: pollInterval, Longest: maxRetryPause}
@@ -149,7 +157,12 @@ func (a *Archiver) sendAll(ctx context.Context, log *buffer.Log, v view, jobs []
 }
 
 func (a *Archiver) sendOne(ctx context.Context, log *buffer.Log, v view, j job) error {
-	f := file{j.name, v.layout.SegmentSize, int64(j.to - j.from), logRange{log, v.history.Timeline, j.from}}
+	f := file{
+		name:    j.name,
+		size:    v.layout.SegmentSize,
+		length:  int64(j.to - j.from),
+		content: logRange{log: log, timeline: v.history.Timeline, start: j.from},
+	}
 	if isHistory(j.name) {
 		content, err := log.HistoryFile(j.timeline)
 		if errors.Is(err, fs.ErrNotExist) { // a number that the upstream has no file for
@@ -157,7 +170,8 @@ func (a *Archiver) sendOne(ctx context.Context, log *buffer.Log, v view, j job) 
 		} else if err != nil {
 			return err
 		}
-		f = file{j.name, int64(len(content)), int64(len(content)), bytes.NewReader(content)}
+		size := int64(len(content))
+		f = file{name: j.name, size: size, length: size, content: bytes.NewReader(content)}
 	}
 	if err := a.to.put(ctx, v.layout, f); err != nil {
 		return err
@@ -166,14 +180,16 @@ func (a *Archiver) sendOne(ctx context.Context, log *buffer.Log, v view, j job) 
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.report.Files++
-	a.report.LastFile, a.report.LastTime = j.name, time.Now()
+	a.report.LastFile = j.name
+	a.report.LastTime = time.Now()
 	return nil
 }
 
 func (a *Archiver) noteOutcome(failure error) {
 	a.mu.Lock()
 	wasFailing := a.report.Error != ""
-	if a.report.Error = ""; failure != nil {
+	a.report.Error = ""
+	if failure != nil {
 		a.report.Error = failure.Error()
 		a.report.Failures++
 	}
@@ -191,14 +207,18 @@ func (a *Archiver) Status(log *buffer.Log) *status.Archive {
 	report := a.report
 	a.mu.Unlock()
 	p := a.stored.current.Load()
-	report.Gaps, report.Corrupt = append([]status.ArchiveGap{}, p.Gaps...), []string{}
+	report.Gaps = append([]status.ArchiveGap{}, p.Gaps...)
+	report.Corrupt = []string{}
 	if log != nil {
 		v := viewOf(log)
 		next := p.needed(v.layout, v.history)
-		report.Archived, report.LagBytes = status.LSN(next), uint64(v.sealed-min(v.sealed, max(next, v.oldest)))
+		report.Archived = status.LSN(next)
+		report.LagBytes = uint64(v.sealed - min(v.sealed, max(next, v.oldest)))
 	}
 	if c := a.Cache; c != nil {
-		report.ServedBytes, report.ReadFailures, report.Corrupt = c.servedBytes.Load(), c.failures.Load(), c.corruptObjects()
+		report.ServedBytes = c.servedBytes.Load()
+		report.ReadFailures = c.failures.Load()
+		report.Corrupt = c.corruptObjects()
 	}
 	return &report
 }

@@ -51,10 +51,15 @@ func newBucket(settings *config.S3) (*bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport.MaxIdleConnsPerHost, transport.ResponseHeaderTimeout = maxFetches+settings.Uploads, 0 // each attempt has its own timeout
+	transport.MaxIdleConnsPerHost = maxFetches + settings.Uploads
+	transport.ResponseHeaderTimeout = 0 // each attempt has its own timeout
+	region := cmp.Or(settings.Region, s3utils.GetRegionFromURL(*endpoint),
+		os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), "us-east-1")
 	client, err := minio.NewCore(endpoint.Host, &minio.Options{
-		Creds: keys, Secure: secure, Transport: transport,
-		Region:     cmp.Or(settings.Region, s3utils.GetRegionFromURL(*endpoint), os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), "us-east-1"),
+		Creds:      keys,
+		Secure:     secure,
+		Transport:  transport,
+		Region:     region,
 		MaxRetries: 1, // its retries do not cover a body that is cut or stalls; ours do
 	})
 	if err != nil {
@@ -75,7 +80,8 @@ func findCredentials(settings *config.S3) (*credentials.Credentials, error) {
 	case id != "" && secret != "":
 		return credentials.NewStaticV4(id, secret, os.Getenv("AWS_SESSION_TOKEN")), nil
 	}
-	return nil, errors.New("no credentials: set access_key and secret_key, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or instance_role: true")
+	return nil, errors.New("no credentials: set access_key and secret_key, " +
+		"or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or instance_role: true")
 }
 
 // url names a key as an operator should see it.
@@ -120,8 +126,9 @@ func (b *bucket) tail(ctx context.Context, key string, limit int64) (tail []byte
 		if err != nil {
 			return err
 		}
-		if tail, err = io.ReadAll(io.LimitReader(body, limit+1)); err == nil && int64(len(tail)) != min(limit, objectSize) {
-			err = errors.New("the store sent another range than was asked for")
+		tail, err = io.ReadAll(io.LimitReader(body, limit+1))
+		if err == nil && int64(len(tail)) != min(limit, objectSize) {
+			return errors.New("the store sent another range than was asked for")
 		}
 		return err
 	})

@@ -68,14 +68,21 @@ type chunk struct {
 }
 
 func newCache(store *Store, logger *zap.Logger) *Cache {
-	return &Cache{store: store, logger: logger, chunks: map[place]*chunk{}, manifests: map[string]*manifest{}, corrupt: map[place]string{}}
+	return &Cache{
+		store:     store,
+		logger:    logger,
+		chunks:    map[place]*chunk{},
+		manifests: map[string]*manifest{},
+		corrupt:   map[place]string{},
+	}
 }
 
 // open and close count cursors. Without any, the cache has no memory and makes no requests.
 func (c *Cache) open() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.cursors++; c.cursors == 1 {
+	c.cursors++
+	if c.cursors == 1 {
 		c.ctx, c.cancel = context.WithCancel(context.Background())
 	}
 }
@@ -83,7 +90,8 @@ func (c *Cache) open() {
 func (c *Cache) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.cursors--; c.cursors == 0 {
+	c.cursors--
+	if c.cursors == 0 {
 		c.cancel()
 		clear(c.chunks)
 		clear(c.manifests)
@@ -105,14 +113,16 @@ func (c *Cache) pin(layout wal.Layout, at place) (*chunk, <-chan struct{}) {
 	return nil, c.freed
 }
 
-// unpin needs mu.
+// unpin wakes the clients that wait for room. It needs mu.
 func (c *Cache) unpin(pinned *chunk) {
-	if pinned.pins--; c.freed != nil {
+	pinned.pins--
+	if c.freed != nil {
 		close(c.freed)
 		c.freed = nil
 	}
 }
 
+// finish is unpin for a client, which says whether it has read the chunk to its end.
 func (c *Cache) finish(pinned *chunk, spent bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -126,12 +136,16 @@ func (c *Cache) prefetch(layout wal.Layout, at place) bool {
 	defer c.mu.Unlock()
 	found := c.find(layout, at, false)
 	if found != nil {
-		found.used, found.spent = time.Now(), false
+		found.used = time.Now()
+		found.spent = false
 	}
 	return found != nil
 }
 
 // find starts a fetch if need be. It returns nil if there is no room for one. It needs mu.
+//
+// A request is urgent if a client waits for it. Read-ahead is not: it leaves
+// some fetches to clients, and stands back while any of them waits for room.
 func (c *Cache) find(layout wal.Layout, at place, urgent bool) *chunk {
 	if found := c.chunks[at]; found != nil {
 		return found
@@ -141,7 +155,8 @@ func (c *Cache) find(layout wal.Layout, at place, urgent bool) *chunk {
 	}
 	fresh := &chunk{loaded: make(chan struct{}), pins: 1}
 	if len(c.chunks) == cacheChunks {
-		if fresh.data = c.evict(urgent); fresh.data == nil {
+		fresh.data = c.evict(urgent)
+		if fresh.data == nil {
 			return nil
 		}
 	}
@@ -158,11 +173,18 @@ func (c *Cache) evict(urgent bool) []byte {
 	var victimAt place
 	stale := time.Now().Add(-staleAfter)
 	unwanted := func(k *chunk) bool { return k.spent || k.used.Before(stale) }
+	// An unwanted chunk goes before a wanted one, and otherwise the one used longer ago.
+	goesBefore := func(a, b *chunk) bool {
+		if unwanted(a) != unwanted(b) {
+			return unwanted(a)
+		}
+		return a.used.Before(b.used)
+	}
 	for at, k := range c.chunks {
 		if k.pins > 0 || (!urgent && !unwanted(k)) {
 			continue
 		}
-		if victim == nil || (unwanted(k) && !unwanted(victim)) || (unwanted(k) == unwanted(victim) && k.used.Before(victim.used)) {
+		if victim == nil || goesBefore(k, victim) {
 			victim, victimAt = k, at
 		}
 	}
@@ -186,9 +208,11 @@ func (c *Cache) fetch(ctx context.Context, layout wal.Layout, at place, into *ch
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if into.err = err; err == nil {
+	into.err = err
+	if err == nil {
 		delete(c.corrupt, at)
-	} else if c.chunks[at] == into { // the next client tries afresh: an operator may have put a good copy there
+	} else if c.chunks[at] == into {
+		// The next client tries afresh: an operator may have put a good copy there.
 		delete(c.chunks, at)
 		delete(c.manifests, at.segment)
 	}
@@ -200,9 +224,10 @@ func (c *Cache) fetch(ctx context.Context, layout wal.Layout, at place, into *ch
 func (c *Cache) manifest(ctx context.Context, layout wal.Layout, segment string) (*manifest, error) {
 	for {
 		found, err, _ := c.lookups.Do(segment, func() (any, error) { return c.lookUp(ctx, layout, segment) })
-		if !errors.Is(err, context.Canceled) || ctx.Err() != nil { // else it shared the lookup of clients that have left
-			return found.(*manifest), err
+		if errors.Is(err, context.Canceled) && ctx.Err() == nil { // it shared the lookup of clients that have left
+			continue
 		}
+		return found.(*manifest), err
 	}
 }
 
@@ -213,7 +238,8 @@ func (c *Cache) lookUp(ctx context.Context, layout wal.Layout, segment string) (
 	if m != nil {
 		return m, nil
 	}
-	if m, err = c.store.manifest(ctx, layout, segment); err != nil {
+	m, err = c.store.manifest(ctx, layout, segment)
+	if err != nil {
 		return nil, err
 	}
 	c.mu.Lock()

@@ -28,14 +28,16 @@ func patiently(ready <-chan struct{}) error {
 func testManyClients(t *testing.T, s3 *testbed.S3) {
 	const size, clients, step = 1 << 30, cacheChunks + 8, 512 << 10
 	layout := wal.Layout{SystemID: 7, SegmentSize: size, PageSize: 8192}
-	r, pattern := newRig(t, s3, layout), sparse(1, 7*chunkSize)
+	r := newRig(t, s3, layout)
+	pattern := sparse(1, 7*chunkSize)
 	few, err := newObject(fileOf(firstSegment, pattern), 7)
 	must(t, err)
 	var stored []byte
 	m := manifest{format, 7, firstSegment, size, size, nil}
 	for chunk := range chunkCount(size) { // packing all of it would take too long
 		packed := few.kept[chunk%len(few.kept)]
-		stored, m.Frames = append(stored, packed...), append(m.Frames, frame{uint32(len(packed)), disk.Checksum(0, packed)})
+		stored = append(stored, packed...)
+		m.Frames = append(m.Frames, frame{uint32(len(packed)), disk.Checksum(0, packed)})
 	}
 	trailer, err := m.trailer()
 	must(t, err)
@@ -61,7 +63,8 @@ func testManyClients(t *testing.T, s3 *testbed.S3) {
 	}
 
 	t.Log("a lone client reads ahead, and fetches nothing twice")
-	lone, p := cache.NewCursor(layout, patiently), make([]byte, step)
+	lone := cache.NewCursor(layout, patiently)
+	p := make([]byte, step)
 	for offset := 0; offset < 4*chunkSize; offset += step {
 		read(lone, p, offset)
 	}
@@ -97,8 +100,11 @@ func testManyClients(t *testing.T, s3 *testbed.S3) {
 }
 
 func testCacheFaults(t *testing.T, s3 *testbed.S3) {
-	r, content := newRig(t, s3, testLayout), sparse(1, testLayout.SegmentSize)
-	cache, start, p := newCache(r.Store, zap.NewNop()), lsn(testLayout.SegmentSize), make([]byte, len(content))
+	r := newRig(t, s3, testLayout)
+	content := sparse(1, testLayout.SegmentSize)
+	cache := newCache(r.Store, zap.NewNop())
+	start := lsn(testLayout.SegmentSize)
+	p := make([]byte, len(content))
 	cursor := cache.NewCursor(testLayout, patiently)
 	defer cursor.Close()
 	read := func(cursor *Cursor) error { return cursor.Read(p, start, firstTimeline, start) }
@@ -118,13 +124,15 @@ func testCacheFaults(t *testing.T, s3 *testbed.S3) {
 		t.Error("bytes of the corrupt frame were handed out")
 	}
 	s3.Put(r.key(firstSegment), good)
-	if must(t, read(cursor)); !bytes.Equal(p, content) || len(cache.corruptObjects()) > 0 {
+	must(t, read(cursor))
+	if !bytes.Equal(p, content) || len(cache.corruptObjects()) > 0 {
 		t.Errorf("a good copy did not mend it: %q", cache.corruptObjects())
 	}
 
 	t.Log("a client leaves while the store hangs")
 	r.gateway.SetFault(testbed.Hang)
-	other, left := newCache(r.Store, zap.NewNop()), errors.New("left")
+	other := newCache(r.Store, zap.NewNop())
+	left := errors.New("left")
 	leaver := other.NewCursor(testLayout, func(<-chan struct{}) error { return left })
 	wantError(t, read(leaver), "left")
 	leaver.Close()

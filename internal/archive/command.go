@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -84,28 +85,45 @@ func writeCopy(path string, f file) error {
 	if err != nil {
 		return err
 	}
-	buf := buffers.Get().(*[maxFrame]byte)
-	defer buffers.Put(buf)
-	for chunk := 0; chunk < f.chunks() && err == nil; chunk++ {
-		var p []byte
-		if p, err = f.readChunk(buf[:], chunk); err == nil {
-			_, err = out.Write(p)
-		}
-	}
+	err = writeChunks(out, f)
 	return errors.Join(err, out.Close())
 }
 
+func writeChunks(out io.Writer, f file) error {
+	buf := buffers.Get().(*[maxFrame]byte)
+	defer buffers.Put(buf)
+	for chunk := range f.chunks() {
+		p, err := f.readChunk(buf[:], chunk)
+		if err != nil {
+			return err
+		}
+		if _, err := out.Write(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// run runs a line in a process group of its own. At the timeout, or stopGrace
+// after ctx ends, the group gets SIGTERM, and killGrace later SIGKILL.
 func (c *command) run(ctx context.Context, line string) error {
 	limit, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, func() { cancel(ctx.Err()) }) })()
+	stopWatching := context.AfterFunc(ctx, func() {
+		time.AfterFunc(stopGrace, func() { cancel(ctx.Err()) })
+	})
+	defer stopWatching()
 	if c.timeout > 0 {
-		defer time.AfterFunc(c.timeout, func() { cancel(fmt.Errorf("timed out after %v", c.timeout)) }).Stop()
+		timer := time.AfterFunc(c.timeout, func() { cancel(fmt.Errorf("timed out after %v", c.timeout)) })
+		defer timer.Stop()
 	}
 
 	var output lastBytes
 	cmd := exec.CommandContext(limit, "/bin/sh", "-c", line)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = string(c.dir), &output, &output, killGrace
+	cmd.Dir = string(c.dir)
+	cmd.Stdout = &output
+	cmd.Stderr = &output
+	cmd.WaitDelay = killGrace
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	runtime.LockOSThread() // the parent-death signal comes when the forking thread ends

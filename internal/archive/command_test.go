@@ -18,11 +18,13 @@ import (
 
 func TestCommandContract(t *testing.T) {
 	t.Parallel()
-	bed, dir := testbed.New(t), disk.Dir(filepath.Join(t.TempDir(), "it's $(a) dir"))
+	bed := testbed.New(t)
+	dir := disk.Dir(filepath.Join(t.TempDir(), "it's $(a) dir"))
 	must(t, dir.MakeDir("."))
 	core, logs := observer.New(zap.InfoLevel)
 	put := func(ctx context.Context, text string, timeout time.Duration) error {
-		return (&command{text, timeout, dir, zap.New(core)}).put(ctx, testLayout, file{firstSegment, 6, 4, strings.NewReader("data and more")})
+		f := file{firstSegment, 6, 4, strings.NewReader("data and more")}
+		return (&command{text, timeout, dir, zap.New(core)}).put(ctx, testLayout, f)
 	}
 	read := func(name string) string {
 		content, _ := os.ReadFile(dir.Path(name))
@@ -30,18 +32,22 @@ func TestCommandContract(t *testing.T) {
 	}
 
 	must(t, put(t.Context(), `echo %f $(basename "%p") 100%%p %x > said; mv %p moved`, 0))
-	if want := fmt.Sprintf("%s %[1]s 100%%p %%x\n", firstSegment); read("said") != want || read("moved") != "data\x00\x00" {
+	want := fmt.Sprintf("%s %[1]s 100%%p %%x\n", firstSegment)
+	if read("said") != want || read("moved") != "data\x00\x00" {
 		t.Errorf("the command said %q and got %q", read("said"), read("moved"))
 	}
 
-	wantError(t, put(t.Context(), "yes | head -c 1000000; echo the cause >&2; exit 3", 0), "^archive.command failed: exit status 3$")
-	if output := fmt.Sprint(logs.TakeAll()[0].ContextMap()["output"]); len(output) > maxOutput || !strings.HasSuffix(output, "the cause\n") {
+	wantError(t, put(t.Context(), "yes | head -c 1000000; echo the cause >&2; exit 3", 0),
+		"^archive.command failed: exit status 3$")
+	output := fmt.Sprint(logs.TakeAll()[0].ContextMap()["output"])
+	if len(output) > maxOutput || !strings.HasSuffix(output, "the cause\n") {
 		t.Errorf("logged %d bytes of output, without the cause", len(output))
 	}
 	wantError(t, put(t.Context(), "kill -9 $$", 0), "signal: killed")
 
 	t.Log("a timeout ends the command's children too, and is a failure whatever the command then says")
-	wantError(t, put(t.Context(), "trap 'exit 0' TERM; (trap '' TERM; exec sleep 600) & echo $! > child; wait", time.Second), "timed out after 1s")
+	stubborn := "trap 'exit 0' TERM; (trap '' TERM; exec sleep 600) & echo $! > child; wait"
+	wantError(t, put(t.Context(), stubborn, time.Second), "timed out after 1s")
 	bed.Until("the child to end", func() bool {
 		stat, err := os.ReadFile("/proc/" + strings.TrimSpace(read("child")) + "/stat")
 		return err != nil || strings.Contains(string(stat), ") Z ")

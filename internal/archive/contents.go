@@ -48,8 +48,10 @@ func (s *Store) List(ctx context.Context) (Contents, error) {
 		} else if start > next && len(contents.Holes) < maxHoles {
 			contents.Holes = append(contents.Holes, Hole{next, start})
 		}
-		contents.Segments, contents.Last = contents.Segments+1, name
-		lastTimeline, next = timeline, layout.NextSegment(start)
+		contents.Segments++
+		contents.Last = name
+		lastTimeline = timeline
+		next = layout.NextSegment(start)
 		furthest = max(furthest, next)
 	})
 	return contents, err

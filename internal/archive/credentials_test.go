@@ -25,7 +25,8 @@ func TestAnInstanceRoleIsUsedOnlyWhenAskedFor(t *testing.T) {
 			fmt.Fprint(w, "archiver")
 		default: // the first keys have expired by the next request
 			n := fetches.Add(1)
-			fmt.Fprintf(w, `{"Code": "Success", "AccessKeyId": "role%d", "SecretAccessKey": "secret", "Token": "role-token", "Expiration": %q}`,
+			fmt.Fprintf(w, `{"Code": "Success", "AccessKeyId": "role%d", "SecretAccessKey": "secret", `+
+				`"Token": "role-token", "Expiration": %q}`,
 				n, time.Now().Add(time.Duration(2*n-3)*time.Hour).Format(time.RFC3339))
 		}
 	}))
@@ -50,7 +51,8 @@ func TestAnInstanceRoleIsUsedOnlyWhenAskedFor(t *testing.T) {
 		must(t, err)
 		for _, want := range want {
 			_, err = store.layout(t.Context())
-			if must(t, err); signed.Load() != want {
+			must(t, err)
+			if signed.Load() != want {
 				t.Errorf("signed as %q, want %q", signed.Load(), want)
 			}
 		}
@@ -63,8 +65,11 @@ func TestAnInstanceRoleIsUsedOnlyWhenAskedFor(t *testing.T) {
 	t.Setenv("AWS_SESSION_TOKEN", "token")
 	wantSigned(base, "environment us-east-1 token")
 	t.Setenv("AWS_REGION", "north")
-	withKeys, withRole := base, base
-	withKeys.AccessKey, withKeys.SecretKey, withKeys.Region = "file", "secret", "south"
+	withKeys := base
+	withRole := base
+	withKeys.AccessKey = "file"
+	withKeys.SecretKey = "secret"
+	withKeys.Region = "south"
 	wantSigned(withKeys, "file south")
 	if fetches.Load() != 0 {
 		t.Error("the metadata service was asked")

@@ -49,7 +49,11 @@ type logRange struct {
 }
 
 func (r logRange) ReadAt(p []byte, offset int64) (n int, err error) {
-	reader := r.log.NewReader(buffer.ReaderOptions{Timeline: r.timeline, Start: r.start + lsn(offset), Who: iostat.Archiver})
+	reader := r.log.NewReader(buffer.ReaderOptions{
+		Timeline: r.timeline,
+		Start:    r.start + lsn(offset),
+		Who:      iostat.Archiver,
+	})
 	defer reader.Close()
 	for n < len(p) {
 		step, err := reader.Next(chunkSize)

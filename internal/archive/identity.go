@@ -37,13 +37,13 @@ func (s *Store) layout(ctx context.Context) (wal.Layout, error) {
 		return wal.Layout{}, err
 	}
 	var id identity
-	if err = json.Unmarshal(text, &id); err == nil && id.Format != format {
+	if err := json.Unmarshal(text, &id); err != nil {
+		return wal.Layout{}, s.corrupt(identityKey, err)
+	}
+	if id.Format != format {
 		return wal.Layout{}, fmt.Errorf("%s: %w", s, formatError(id.Format))
 	}
-	if err == nil {
-		err = id.Validate()
-	}
-	if err != nil {
+	if err := id.Validate(); err != nil {
 		return wal.Layout{}, s.corrupt(identityKey, err)
 	}
 	return id.Layout, nil
@@ -53,7 +53,8 @@ func (s *Store) layout(ctx context.Context) (wal.Layout, error) {
 func (s *Store) claim(ctx context.Context, layout wal.Layout) error {
 	owner, err := s.layout(ctx)
 	if errors.Is(err, ErrNoArchive) {
-		if err = s.createIdentity(ctx, layout); err == nil || errors.Is(err, errExists) {
+		err = s.createIdentity(ctx, layout)
+		if err == nil || errors.Is(err, errExists) {
 			owner, err = s.layout(ctx)
 		}
 	}
@@ -74,5 +75,6 @@ func (s *Store) createIdentity(ctx context.Context, layout wal.Layout) error {
 		return err
 	}
 	sum := md5.Sum(text)
-	return s.bucket.create(ctx, identityKey, int64(len(text)), base64.StdEncoding.EncodeToString(sum[:]), func() io.Reader { return bytes.NewReader(text) })
+	open := func() io.Reader { return bytes.NewReader(text) }
+	return s.bucket.create(ctx, identityKey, int64(len(text)), base64.StdEncoding.EncodeToString(sum[:]), open)
 }

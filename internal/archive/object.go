@@ -49,7 +49,12 @@ var le = binary.LittleEndian
 // The codecs are made on first use, and leave a core to the commit path.
 var (
 	encoder = sync.OnceValues(func() (*zstd.Encoder, error) {
-		return zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(chunkSize), zstd.WithEncoderConcurrency(codecCores()))
+		return zstd.NewWriter(
+			nil,
+			zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithWindowSize(chunkSize),
+			zstd.WithEncoderConcurrency(codecCores()),
+		)
 	})
 	decoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 		return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(chunkSize), zstd.WithDecoderConcurrency(codecCores()))
@@ -86,10 +91,14 @@ func (m *manifest) offset(chunk int) (offset int64) {
 
 func (m *manifest) trailer() ([]byte, error) {
 	text, err := json.Marshal(m)
-	out := le.AppendUint32(le.AppendUint32(nil, skippableMagic), uint32(len(text)+trailerEdge))
+	if err != nil {
+		return nil, err
+	}
+	out := le.AppendUint32(nil, skippableMagic)
+	out = le.AppendUint32(out, uint32(len(text)+trailerEdge))
 	out = append(out, text...)
 	out = le.AppendUint32(out, disk.Checksum(0, out))
-	return le.AppendUint32(out, uint32(len(out)+4)), err
+	return le.AppendUint32(out, uint32(len(out)+4)), nil
 }
 
 // parseTrailer finds the manifest in the last bytes of an object, and checks it
@@ -102,7 +111,8 @@ func parseTrailer(tail []byte, objectSize int64, name string, layout wal.Layout)
 	if size < 2*trailerEdge || size > len(tail) {
 		return nil, errors.New("it does not end in a manifest")
 	}
-	summed, sum := tail[len(tail)-size:len(tail)-trailerEdge], le.Uint32(tail[len(tail)-trailerEdge:])
+	summed := tail[len(tail)-size : len(tail)-trailerEdge]
+	sum := le.Uint32(tail[len(tail)-trailerEdge:])
 	if disk.Checksum(0, summed) != sum {
 		return nil, errors.New("its manifest fails its checksum")
 	}
@@ -132,7 +142,8 @@ func parseTrailer(tail []byte, objectSize int64, name string, layout wal.Layout)
 }
 
 func formatError(found int) error {
-	return fmt.Errorf("it has format version %d, and this walproxy reads version %d: use the release that wrote it or a later one", found, format)
+	return fmt.Errorf("it has format version %d, and this walproxy reads version %d: "+
+		"use the release that wrote it or a later one", found, format)
 }
 
 func otherClusterError(found, want uint64) error {
@@ -167,7 +178,8 @@ type object struct {
 }
 
 func newObject(f file, systemID uint64) (*object, error) {
-	o, digest := &object{file: f}, md5.New()
+	o := &object{file: f}
+	digest := md5.New()
 	m := manifest{Format: format, SystemID: systemID, Name: f.name, Size: f.size, Length: f.length}
 	buf := buffers.Get().(*[maxFrame]byte)
 	defer buffers.Put(buf)
@@ -178,14 +190,16 @@ func newObject(f file, systemID uint64) (*object, error) {
 		}
 		digest.Write(packed)
 		m.Frames = append(m.Frames, frame{uint32(len(packed)), disk.Checksum(0, packed)})
-		if o.size += int64(len(packed)); o.size <= keptFrames {
+		o.size += int64(len(packed))
+		if o.size <= keptFrames {
 			o.kept = append(o.kept, bytes.Clone(packed))
 		}
 	}
 	var err error
 	o.trailer, err = m.trailer()
 	digest.Write(o.trailer)
-	o.size, o.md5 = o.size+int64(len(o.trailer)), base64.StdEncoding.EncodeToString(digest.Sum(nil))
+	o.size += int64(len(o.trailer))
+	o.md5 = base64.StdEncoding.EncodeToString(digest.Sum(nil))
 	return o, err
 }
 
@@ -217,7 +231,8 @@ func (r *objectReader) Read(p []byte) (n int, err error) {
 		case r.next < len(r.kept):
 			r.unread = r.kept[r.next]
 		case r.next < r.file.chunks():
-			if r.spare, err = r.pack(r.spare[:0], r.next); err != nil {
+			r.spare, err = r.pack(r.spare[:0], r.next)
+			if err != nil {
 				return 0, err
 			}
 			r.unread = r.spare

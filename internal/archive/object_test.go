@@ -48,7 +48,11 @@ func TestFormatOneIsPlainZstdAndStaysReadable(t *testing.T) {
 		t.Errorf("zstd read %q, %v", got, err)
 	}
 
-	stored := "(\xb5/\xfd\x04\x00I\x01\x001\t0/3000000\tno recovery target specified\n\\\x99\xf2\xf7W*M\x18\x7f\x00\x00\x00{\"format\":1,\"system_id\":\"7\",\"name\":\"00000002.history\",\"size\":41,\"length\":41,\"frames\":[{\"size\":54,\"crc32c\":3159543480}]}\xa9V\x88\xa8\x87\x00\x00\x00"
+	stored := "(\xb5/\xfd\x04\x00I\x01\x001\t0/3000000\tno recovery target specified\n" +
+		"\\\x99\xf2\xf7W*M\x18\x7f\x00\x00\x00" +
+		"{\"format\":1,\"system_id\":\"7\",\"name\":\"00000002.history\",\"size\":41,\"length\":41," +
+		"\"frames\":[{\"size\":54,\"crc32c\":3159543480}]}" +
+		"\xa9V\x88\xa8\x87\x00\x00\x00"
 	if got, err := decode([]byte(stored), name, testLayout); string(got) != content {
 		t.Errorf("read %q, %v", got, err)
 	}
@@ -61,7 +65,10 @@ func TestEveryChangeToAnObjectIsNoticed(t *testing.T) {
 		flipped := bytes.Clone(stored)
 		flipped[i] ^= 1 << (i % 8)
 		for what, changed := range map[string][]byte{
-			"flipped": flipped, "cut": stored[:i], "dropped": slices.Concat(stored[:i], stored[i+1:]), "added": slices.Concat(stored[:i], []byte{0xFF}, stored[i:]),
+			"flipped": flipped,
+			"cut":     stored[:i],
+			"dropped": slices.Concat(stored[:i], stored[i+1:]),
+			"added":   slices.Concat(stored[:i], []byte{0xFF}, stored[i:]),
 		} {
 			if _, err := decode(changed, name, testLayout); err == nil {
 				t.Errorf("byte %d was %s unnoticed", i, what)
@@ -78,17 +85,21 @@ func TestAManifestWithAGoodChecksumIsStillChecked(t *testing.T) {
 		unpacked int
 		change   func(*manifest)
 	}{
-		"format version 2":      {chunkSize, func(m *manifest) { m.Format = 2 }},
-		"another cluster":       {chunkSize, func(m *manifest) { m.SystemID++ }},
-		`holds "other"`:         {chunkSize, func(m *manifest) { m.Name = "other" }},
-		"wrong size, 1000 ":     {1000, func(m *manifest) { m.Size, m.Length = 1000, 1000 }},
+		"format version 2": {chunkSize, func(m *manifest) { m.Format = 2 }},
+		"another cluster":  {chunkSize, func(m *manifest) { m.SystemID++ }},
+		`holds "other"`:    {chunkSize, func(m *manifest) { m.Name = "other" }},
+		"wrong size, 1000 ": {1000, func(m *manifest) {
+			m.Size = 1000
+			m.Length = 1000
+		}},
 		"wrong size, 1048576 ":  {chunkSize, func(m *manifest) { m.Length = -1 }},
 		"a frame of 4294967295": {chunkSize, func(m *manifest) { m.Frames[0].Size = math.MaxUint32 }},
 		"unpacks to 1000 bytes": {1000, func(*manifest) {}},
 		"exceeds":               {2 * chunkSize, func(*manifest) {}},
 	} {
 		packed := codec.EncodeAll(make([]byte, c.unpacked), nil)
-		m := manifest{format, 7, firstSegment, chunkSize, chunkSize, []frame{{uint32(len(packed)), disk.Checksum(0, packed)}}}
+		frames := []frame{{uint32(len(packed)), disk.Checksum(0, packed)}}
+		m := manifest{format, 7, firstSegment, chunkSize, chunkSize, frames}
 		c.change(&m)
 		trailer, err := m.trailer()
 		must(t, err)
@@ -99,7 +110,8 @@ func TestAManifestWithAGoodChecksumIsStillChecked(t *testing.T) {
 
 func TestTheLargestManifestFitsOneRead(t *testing.T) {
 	frames := slices.Repeat([]frame{{maxFrame, math.MaxUint32}}, chunkCount(1<<30))
-	trailer, err := (&manifest{format, math.MaxUint64, firstSegment + wal.PartialSuffix, 1 << 30, 1 << 30, frames}).trailer()
+	largest := manifest{format, math.MaxUint64, firstSegment + wal.PartialSuffix, 1 << 30, 1 << 30, frames}
+	trailer, err := largest.trailer()
 	if err != nil || len(trailer) > maxTrailer {
 		t.Errorf("it has %d bytes: %v", len(trailer), err)
 	}

@@ -21,10 +21,15 @@ func (s *probedStore) claim(ctx context.Context, layout wal.Layout) error {
 		return err
 	}
 	honoured, err := s.honoursConditions(ctx, layout)
-	if s.probed = err == nil; s.probed && !honoured {
-		s.logger.Warn("the store ignores If-None-Match, so proxies must not share this prefix", zap.Stringer("archive", s.Store))
+	if err != nil {
+		return err
 	}
-	return err
+	s.probed = true
+	if !honoured {
+		s.logger.Warn("the store ignores If-None-Match, so proxies must not share this prefix",
+			zap.Stringer("archive", s.Store))
+	}
+	return nil
 }
 
 // honoursConditions tries to write a claimed prefix's identity again, which must fail.

@@ -52,17 +52,32 @@ func (p progress) needed(layout wal.Layout, history wal.History) lsn {
 func (p progress) follow(v view, now time.Time) progress {
 	_, isAncestor := v.history.Shared(p.Timeline)
 	if p.SystemID != v.layout.SystemID || (p.Timeline != v.history.Timeline && !isAncestor) {
-		return progress{Destination: p.Destination, SystemID: v.layout.SystemID, Timeline: v.history.Timeline, Next: v.oldest, Gaps: p.Gaps}
-	}
-	p.Timeline, p.Next = v.history.Timeline, p.needed(v.layout, v.history)
-	if p.Next < v.oldest {
-		gap, gaps := status.ArchiveGap{From: status.LSN(p.Next), To: status.LSN(v.oldest), Time: now}, p.Gaps
-		if last := len(gaps) - 1; last >= 0 && gaps[last].To == gap.From {
-			gap.From, gaps = gaps[last].From, gaps[:last]
+		// Nothing stored says anything about this log.
+		return progress{
+			Destination: p.Destination,
+			SystemID:    v.layout.SystemID,
+			Timeline:    v.history.Timeline,
+			Next:        v.oldest,
+			Gaps:        p.Gaps,
 		}
-		p.Gaps, p.Next = append(slices.Clone(gaps[max(0, len(gaps)+1-maxGaps):]), gap), v.oldest
+	}
+	p.Next = p.needed(v.layout, v.history) // while p still has its old timeline
+	p.Timeline = v.history.Timeline
+	if p.Next < v.oldest {
+		p.Gaps = withGap(p.Gaps, status.ArchiveGap{From: status.LSN(p.Next), To: status.LSN(v.oldest), Time: now})
+		p.Next = v.oldest
 	}
 	return p
+}
+
+// withGap returns a new list of the latest gaps. One that continues the last is merged with it.
+func withGap(gaps []status.ArchiveGap, gap status.ArchiveGap) []status.ArchiveGap {
+	if last := len(gaps) - 1; last >= 0 && gaps[last].To == gap.From {
+		gap.From = gaps[last].From
+		gaps = gaps[:last]
+	}
+	dropped := max(0, len(gaps)+1-maxGaps)
+	return append(slices.Clone(gaps[dropped:]), gap)
 }
 
 // due lists up to limit files, in PostgreSQL's order. A history file goes first
@@ -75,10 +90,12 @@ func (p progress) due(v view, limit int) (jobs []job) {
 	for at := p.Next; len(jobs) < limit; {
 		switch {
 		case len(parts) > 0 && parts[0].from == at && parts[0].to <= v.mark:
-			jobs, parts = append(jobs, parts[0]), parts[1:]
+			jobs = append(jobs, parts[0])
+			parts = parts[1:]
 		case at < v.sealed:
-			jobs = append(jobs, job{name: v.history.SegmentFile(v.layout, at), from: at, to: v.layout.NextSegment(at)})
-			at = v.layout.NextSegment(at)
+			next := v.layout.NextSegment(at)
+			jobs = append(jobs, job{name: v.history.SegmentFile(v.layout, at), from: at, to: next})
+			at = next
 		default:
 			return jobs
 		}
@@ -91,8 +108,10 @@ func (p progress) lastParts(v view) (parts []job) {
 	for _, fork := range v.history.Forks {
 		end, _ := v.history.Shared(fork.Timeline)
 		start := v.layout.SegmentStart(end)
-		if fork.Timeline > p.LastPart && start >= p.Next && end > start && v.history.TimelineAt(end-1) == fork.Timeline {
-			parts = append(parts, job{v.layout.SegmentName(fork.Timeline, start) + wal.PartialSuffix, fork.Timeline, start, end})
+		stillToGo := fork.Timeline > p.LastPart && start >= p.Next
+		if stillToGo && end > start && v.history.TimelineAt(end-1) == fork.Timeline {
+			name := v.layout.SegmentName(fork.Timeline, start) + wal.PartialSuffix
+			parts = append(parts, job{name: name, timeline: fork.Timeline, from: start, to: end})
 		}
 	}
 	return parts

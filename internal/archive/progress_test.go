@@ -29,14 +29,21 @@ func TestWhatIsDue(t *testing.T) {
 		"the last part is not here yet":          {0, 0, []float64{2.5}, 2.25, "2.history"},
 		"a fork below what is archived":          {1, 7, []float64{4.5}, 6, "2.history 1/4.partial 2/4 2/5"},
 		"a fork on a segment's edge":             {1, 3, []float64{4}, 5, "2.history 1/3 2/4"},
-		"two forks in one segment":               {1, 4, []float64{4.25, 4.5}, 5, "2.history 3.history 1/4.partial 2/4.partial 3/4"},
-		"a fork below an earlier one":            {1, 3, []float64{5.5, 4.5}, 5, "2.history 3.history 1/3 1/4.partial 3/4"},
-		"a fork before the log began":            {0, 0, []float64{1.5}, 3, "2.history 2/2"},
-		"a log on another branch":                {9, 7, nil, 3, "1/2"},
+		"two forks in one segment": {
+			1, 4, []float64{4.25, 4.5}, 5, "2.history 3.history 1/4.partial 2/4.partial 3/4",
+		},
+		"a fork below an earlier one": {
+			1, 3, []float64{5.5, 4.5}, 5, "2.history 3.history 1/3 1/4.partial 3/4",
+		},
+		"a fork before the log began": {0, 0, []float64{1.5}, 3, "2.history 2/2"},
+		"a log on another branch":     {9, 7, nil, 3, "1/2"},
 	} {
 		v := view{smallLayout, wal.History{Timeline: 1}, at(2), smallLayout.SegmentStart(at(c.mark)), at(c.mark)}
 		for _, fork := range c.forks {
-			v.history = wal.History{Timeline: v.history.Timeline + 1, Forks: append(v.history.Forks, wal.Fork{Timeline: v.history.Timeline, At: at(fork)})}
+			v.history = wal.History{
+				Timeline: v.history.Timeline + 1,
+				Forks:    append(v.history.Forks, wal.Fork{Timeline: v.history.Timeline, At: at(fork)}),
+			}
 		}
 		p := progress{SystemID: 7, Timeline: c.timeline, Next: at(c.next)}.follow(v, time.Time{})
 		var got []string
@@ -55,16 +62,22 @@ func TestWhatIsDue(t *testing.T) {
 // Forks and retention strike while files are on their way, and some of those fail.
 func TestEverySegmentIsArchivedOrReported(t *testing.T) {
 	for seed := range uint64(300) {
-		random, capped := rand.New(rand.NewPCG(seed, 0)), seed%2 == 0
+		random := rand.New(rand.NewPCG(seed, 0))
+		capped := seed%2 == 0
 		v := view{smallLayout, wal.History{Timeline: 1}, segment, segment, segment}
-		p, archived := progress{}.follow(v, time.Time{}), map[string]bool{}
+		p := progress{}.follow(v, time.Time{})
+		archived := map[string]bool{}
 		for step := 0; step < 40 || len(p.due(v, 1)) > 0; step++ {
 			jobs := p.due(v, 1+random.IntN(4))
 			if step < 40 {
 				jobs = jobs[:random.IntN(len(jobs)+1)]
-				if v.mark += lsn(random.IntN(2 * segment)); random.IntN(6) == 0 {
+				v.mark += lsn(random.IntN(2 * segment))
+				if random.IntN(6) == 0 {
 					v.mark = v.oldest + lsn(random.Int64N(int64(v.mark-v.oldest)+1))
-					v.history = wal.History{Timeline: v.history.Timeline + 1, Forks: append(v.history.Forks, wal.Fork{Timeline: v.history.Timeline, At: v.mark})}
+					v.history = wal.History{
+						Timeline: v.history.Timeline + 1,
+						Forks:    append(v.history.Forks, wal.Fork{Timeline: v.history.Timeline, At: v.mark}),
+					}
 				}
 				v.sealed = smallLayout.SegmentStart(v.mark)
 				v.oldest = max(v.oldest, min(v.sealed-min(v.sealed, 3*segment), p.needed(smallLayout, v.history)))
@@ -74,7 +87,8 @@ func TestEverySegmentIsArchivedOrReported(t *testing.T) {
 			}
 			p = p.follow(v, time.Time{})
 			for _, j := range jobs {
-				archived[j.name], p = true, p.done(v, j)
+				archived[j.name] = true
+				p = p.done(v, j)
 			}
 		}
 		var missing []string
@@ -92,7 +106,8 @@ func TestEverySegmentIsArchivedOrReported(t *testing.T) {
 				missing = append(missing, part.name)
 			}
 		}
-		if len(missing) > 0 || (!capped && len(p.Gaps) > 0) || slices.ContainsFunc(v.history.Forks, func(f wal.Fork) bool { return !archived[wal.HistoryName(f.Timeline+1)] }) {
+		lacksHistory := func(f wal.Fork) bool { return !archived[wal.HistoryName(f.Timeline+1)] }
+		if len(missing) > 0 || (!capped && len(p.Gaps) > 0) || slices.ContainsFunc(v.history.Forks, lacksHistory) {
 			t.Fatalf("seed %d: missing %q; gaps %v; history %v", seed, missing, p.Gaps, v.history)
 		}
 	}

@@ -45,9 +45,12 @@ func (f *progressFile) load(destination string) error {
 	return nil
 }
 
+// viewOf tries again if a fork comes between its two looks at the log.
 func viewOf(log *buffer.Log) view {
 	for {
-		if state, history := log.State(), log.History(); state.Timeline == history.Timeline {
+		state := log.State()
+		history := log.History()
+		if state.Timeline == history.Timeline {
 			return view{log.Layout(), history, state.Oldest, state.Sealed, state.Mark}
 		}
 	}
@@ -59,11 +62,13 @@ func viewOf(log *buffer.Log) view {
 func (f *progressFile) update(log *buffer.Log, finished ...job) (progress, view, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	v, old := viewOf(log), *f.current.Load()
+	v := viewOf(log)
+	old := *f.current.Load()
 	p := old.follow(v, time.Now().UTC())
 	if !reflect.DeepEqual(p.Gaps, old.Gaps) {
 		gap := p.Gaps[len(p.Gaps)-1]
-		f.logger.Error("the archive has a gap: WAL was removed before it was archived, as at buffer.max_size; take a new base backup",
+		f.logger.Error("the archive has a gap: WAL was removed before it was archived, "+
+			"as at buffer.max_size; take a new base backup",
 			zap.Stringer("from", gap.From), zap.Stringer("to", gap.To))
 	}
 	for _, j := range finished {

@@ -17,7 +17,8 @@ import (
 // Restore writes an archived file to path, atomically. Only ErrNotFound means
 // that the archive is sound and lacks the file.
 func (s *Store) Restore(ctx context.Context, name, path string) error {
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() { // such as a device, which a rename would replace
+	// A rename would replace even a device.
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", path)
 	}
 	layout, err := s.layout(ctx)

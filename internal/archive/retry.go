@@ -108,7 +108,8 @@ func (b *bucket) try(ctx context.Context, try func(*attempt) error) (advanced bo
 	a := &attempt{ctx: ctx, timeout: b.timeout}
 	a.watchdog = time.AfterFunc(b.timeout, func() { cancel(fmt.Errorf("the store was silent for %v", b.timeout)) })
 	defer a.end()
-	if err = try(a); err != nil && ctx.Err() != nil && !errors.As(err, new(final)) {
+	err = try(a)
+	if err != nil && ctx.Err() != nil && !errors.As(err, new(final)) {
 		err = context.Cause(ctx)
 	}
 	return a.advanced, err

@@ -34,7 +34,8 @@ func partly(limit func(size int) int, then testbed.Fault) testbed.Fault {
 func hangUp(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) }
 
 func testRetries(t *testing.T, s3 *testbed.S3) {
-	r, half := newRig(t, s3, testLayout), func(size int) int { return size / 2 }
+	r := newRig(t, s3, testLayout)
+	half := func(size int) int { return size / 2 }
 	var requests atomic.Int64
 	for i, fault := range []testbed.Fault{
 		testbed.S3Error(http.StatusServiceUnavailable, "SlowDown"),
@@ -50,7 +51,8 @@ func testRetries(t *testing.T, s3 *testbed.S3) {
 				server.ServeHTTP(w, request)
 			}
 		})
-		name, content := fmt.Sprintf("%08X.history", i+2), noise(byte(i), 1000)
+		name := fmt.Sprintf("%08X.history", i+2)
+		content := noise(byte(i), 1000)
 		must(t, r.put(t.Context(), testLayout, fileOf(name, content)))
 		r.wantRestored(name, content)
 	}
@@ -92,8 +94,10 @@ func testRetries(t *testing.T, s3 *testbed.S3) {
 // mockStore has an identity, and leaves other requests to handle.
 func mockStore(t *testing.T, handle http.HandlerFunc) config.S3 {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if handle(w, r); strings.HasSuffix(r.URL.Path, identityKey) {
-			http.ServeContent(w, r, "", time.Now(), strings.NewReader(`{"format":1,"system_id":"7","segment_size":1048576,"page_size":8192}`))
+		handle(w, r)
+		if strings.HasSuffix(r.URL.Path, identityKey) {
+			http.ServeContent(w, r, "", time.Now(),
+				strings.NewReader(`{"format":1,"system_id":"7","segment_size":1048576,"page_size":8192}`))
 		}
 	}))
 	t.Cleanup(server.Close)
@@ -115,20 +119,24 @@ func TestListFindsHolesAcrossPages(t *testing.T) {
 		rest := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key <= after })
 		switch pages.Add(1) {
 		case 2: // a page may be empty, and yet not the last
-			fmt.Fprintf(w, "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>%s</NextContinuationToken></ListBucketResult>", after)
+			fmt.Fprintf(w, "<ListBucketResult><IsTruncated>true</IsTruncated>"+
+				"<NextContinuationToken>%s</NextContinuationToken></ListBucketResult>", after)
 		case 4:
 			testbed.S3Error(http.StatusServiceUnavailable, "SlowDown")(w, r, nil)
 		default:
-			fmt.Fprintf(w, "<ListBucketResult><IsTruncated>%t</IsTruncated><NextContinuationToken>%s</NextContinuationToken>"+
+			fmt.Fprintf(w, "<ListBucketResult><IsTruncated>%t</IsTruncated>"+
+				"<NextContinuationToken>%s</NextContinuationToken>"+
 				"<Contents><Key>%[2]s</Key></Contents></ListBucketResult>", len(rest) > 1, rest[0])
 		}
 	})
-	settings.AccessKey, settings.SecretKey = "key", "secret"
+	settings.AccessKey = "key"
+	settings.SecretKey = "secret"
 	store, err := NewStore(&settings)
 	must(t, err)
 	got, err := store.List(t.Context())
 	must(t, err)
-	want := Contents{7, 9, firstSegment, "00000004000000000000000C", []Hole{{3 << 20, 5 << 20}, {7 << 20, 8 << 20}, {10 << 20, 12 << 20}}}
+	holes := []Hole{{3 << 20, 5 << 20}, {7 << 20, 8 << 20}, {10 << 20, 12 << 20}}
+	want := Contents{7, 9, firstSegment, "00000004000000000000000C", holes}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}

@@ -107,7 +107,9 @@ func (s *Store) readAll(ctx context.Context, m *manifest, use func(p []byte, chu
 
 // read unpacks the chunks from..to into buf in turn, and calls use for each
 // once it has passed its checks. A cut transfer resumes at the chunk that it broke.
-func (s *Store) read(ctx context.Context, m *manifest, from, to int, buf []byte, use func(p []byte, chunk int) error) error {
+func (s *Store) read(
+	ctx context.Context, m *manifest, from, to int, buf []byte, use func(p []byte, chunk int) error,
+) error {
 	if from == to {
 		return nil
 	}

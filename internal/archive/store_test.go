@@ -20,8 +20,12 @@ import (
 func TestAgainstS3(t *testing.T) {
 	s3 := testbed.New(t).S3("s3")
 	for name, test := range map[string]func(*testing.T, *testbed.S3){
-		"LargeObject": testLargeObject, "Sharing": testSharing, "Race": testRace, "RestoreFaults": testRestoreFaults, "LastPart": testLastPart,
-		"Retries": testRetries, "ManyClients": testManyClients, "CacheFaults": testCacheFaults,
+		"LargeObject":   testLargeObject,
+		"Sharing":       testSharing,
+		"Race":          testRace,
+		"RestoreFaults": testRestoreFaults,
+		"LastPart":      testLastPart,
+		"Retries":       testRetries, "ManyClients": testManyClients, "CacheFaults": testCacheFaults,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -32,13 +36,15 @@ func TestAgainstS3(t *testing.T) {
 
 func testLargeObject(t *testing.T, s3 *testbed.S3) {
 	layout := wal.Layout{SystemID: 7, SegmentSize: 2 * keptFrames, PageSize: 8192}
-	r, content := newRig(t, s3, layout), slices.Concat(noise(1, keptFrames+chunkSize), sparse(2, keptFrames-chunkSize))
+	r := newRig(t, s3, layout)
+	content := slices.Concat(noise(1, keptFrames+chunkSize), sparse(2, keptFrames-chunkSize))
 	must(t, r.put(t.Context(), layout, fileOf(firstSegment, content)))
 	r.wantRestored(firstSegment, content)
 }
 
 func testSharing(t *testing.T, s3 *testbed.S3) {
-	r, content := newRig(t, s3, testLayout), sparse(1, testLayout.SegmentSize)
+	r := newRig(t, s3, testLayout)
+	content := sparse(1, testLayout.SegmentSize)
 	if honoured, err := r.honoursConditions(t.Context(), testLayout); !honoured {
 		t.Fatalf("a conditional write went through: %v", err)
 	}
@@ -48,9 +54,12 @@ func testSharing(t *testing.T, s3 *testbed.S3) {
 	}
 	other := bytes.Clone(content)
 	other[len(other)-1]++
-	wantError(t, r.put(t.Context(), testLayout, fileOf(firstSegment, other)), firstSegment+".zst exists with different content")
-	stranger, resized := testLayout, testLayout
-	stranger.SystemID, resized.SegmentSize = 8, 1<<20
+	wantError(t, r.put(t.Context(), testLayout, fileOf(firstSegment, other)),
+		firstSegment+".zst exists with different content")
+	stranger := testLayout
+	resized := testLayout
+	stranger.SystemID = 8
+	resized.SegmentSize = 1 << 20
 	wantError(t, r.claim(t.Context(), stranger), "another cluster: its system id is 7 and not 8")
 	wantError(t, r.put(t.Context(), stranger, fileOf(firstSegment, content)), "another cluster")
 	wantError(t, r.claim(t.Context(), resized), "another segment or page size")
@@ -92,8 +101,11 @@ func testRace(t *testing.T, s3 *testbed.S3) {
 }
 
 func testRestoreFaults(t *testing.T, s3 *testbed.S3) {
-	r, content := newRig(t, s3, testLayout), sparse(1, testLayout.SegmentSize)
-	for _, name := range []string{firstSegment, "00000002.history", "../walproxy.json", firstSegment + ".00000028.backup"} {
+	r := newRig(t, s3, testLayout)
+	content := sparse(1, testLayout.SegmentSize)
+	for _, name := range []string{
+		firstSegment, "00000002.history", "../walproxy.json", firstSegment + ".00000028.backup",
+	} {
 		if _, err := r.restore(name); !errors.Is(err, ErrNotFound) {
 			t.Errorf("%s: got %v, want it not found", name, err)
 		}
@@ -101,7 +113,8 @@ func testRestoreFaults(t *testing.T, s3 *testbed.S3) {
 	wantFault := func(pattern string) {
 		t.Helper()
 		_, err := r.restore(firstSegment)
-		if wantError(t, err, pattern); errors.Is(err, ErrNotFound) {
+		wantError(t, err, pattern)
+		if errors.Is(err, ErrNotFound) {
 			t.Errorf("%v passes for the end of WAL", err)
 		}
 	}
@@ -125,7 +138,9 @@ func testRestoreFaults(t *testing.T, s3 *testbed.S3) {
 	r.gateway.SetFault(testbed.S3Error(http.StatusForbidden, "AccessDenied"))
 	wantFault("403 AccessDenied")
 	r.gateway.SetFault(func(w http.ResponseWriter, request *http.Request, server http.Handler) {
-		r.gateway.SetFault(func(w http.ResponseWriter, request *http.Request, _ http.Handler) { http.NotFound(w, request) })
+		r.gateway.SetFault(func(w http.ResponseWriter, request *http.Request, _ http.Handler) {
+			http.NotFound(w, request)
+		})
 		server.ServeHTTP(w, request)
 	})
 	wantFault("walproxy.json is missing")
@@ -141,7 +156,9 @@ func testRestoreFaults(t *testing.T, s3 *testbed.S3) {
 	r.wantRestored(firstSegment, content)
 
 	pgdata := disk.Dir(t.TempDir())
-	must(t, errors.Join(pgdata.MakeDir("global"), pgdata.MakeDir("pg_wal"), disk.WriteFile(pgdata, "global/pg_control", le.AppendUint64(nil, 8))))
+	must(t, pgdata.MakeDir("global"))
+	must(t, pgdata.MakeDir("pg_wal"))
+	must(t, disk.WriteFile(pgdata, "global/pg_control", le.AppendUint64(nil, 8)))
 	wantError(t, r.Restore(t.Context(), firstSegment, pgdata.Path("pg_wal/RECOVERYXLOG")), "another cluster")
 	wantError(t, r.Restore(t.Context(), firstSegment, pgdata.Path("pg_wal")), "not a regular file")
 	r.bucket.prefix += "-mistyped"
@@ -152,7 +169,8 @@ func testRestoreFaults(t *testing.T, s3 *testbed.S3) {
 
 func testLastPart(t *testing.T, s3 *testbed.S3) {
 	const length = chunkSize + 100
-	r, whole := newRig(t, s3, testLayout), sparse(1, testLayout.SegmentSize)
+	r := newRig(t, s3, testLayout)
+	whole := sparse(1, testLayout.SegmentSize)
 	part := func(content []byte, length int64) file {
 		return file{firstSegment + wal.PartialSuffix, testLayout.SegmentSize, length, bytes.NewReader(content)}
 	}
@@ -167,7 +185,11 @@ func testLastPart(t *testing.T, s3 *testbed.S3) {
 	for what, c := range map[string]struct {
 		local []byte
 		want  error
-	}{"goes further": {whole, ErrNotFound}, "stops short": {append(whole[:chunkSize:chunkSize], make([]byte, 3*chunkSize)...), nil}, "is empty": {}} {
+	}{
+		"goes further": {whole, ErrNotFound},
+		"stops short":  {append(whole[:chunkSize:chunkSize], make([]byte, 3*chunkSize)...), nil},
+		"is empty":     {},
+	} {
 		dir := t.TempDir()
 		must(t, os.WriteFile(filepath.Join(dir, firstSegment), c.local, 0o600))
 		if err := r.Restore(t.Context(), firstSegment, filepath.Join(dir, "RECOVERYXLOG")); !errors.Is(err, c.want) {

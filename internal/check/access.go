@@ -21,10 +21,15 @@ import (
 // renewalNotice is short enough that automatically renewed certificates never reach it.
 const renewalNotice = 14 * 24 * time.Hour
 
+func checkProxyAccess(_ context.Context, in *inspection) {
+	checkAccess(in.Findings, in.file.Listen, in.file.Access)
+}
+
 // checkAccess looks at what the clients of a proxy or a tap will meet.
 func checkAccess(found *Findings, listen string, access config.Access) {
 	if _, err := pgserver.NewPolicy(access); err != nil {
-		found.fail("%v", err).fix("name PEM files that this user can read, with an unencrypted key that matches the certificate")
+		found.fail("%v", err).
+			fix("name PEM files that this user can read, with an unencrypted key that matches the certificate")
 		return
 	}
 	if access.TLS.CertFile != "" {
@@ -35,7 +40,8 @@ func checkAccess(found *Findings, listen string, access config.Access) {
 	case isLoopback(listen):
 		found.ok("only clients on this host can reach %s", listen)
 	case access.TLS.CertFile == "":
-		found.warn("%s sends WAL, and so all data, without TLS", listen).fix("set tls.cert_file, tls.key_file and tls.required")
+		found.warn("%s sends WAL, and so all data, without TLS", listen).
+			fix("set tls.cert_file, tls.key_file and tls.required")
 	case slices.ContainsFunc(access.Users, optional):
 		found.warn("clients of %s may do without TLS", listen).fix("set tls.required: true")
 	default:
@@ -53,7 +59,8 @@ func checkCertificate(found *Findings, files config.TLS) {
 	from, until := pair.Leaf.NotBefore, pair.Leaf.NotAfter
 	switch now := time.Now(); {
 	case now.Before(from):
-		found.fail("the TLS certificate is not valid before %s", from.Format(time.RFC3339)).fix("correct this host's clock, or " + renew)
+		found.fail("the TLS certificate is not valid before %s", from.Format(time.RFC3339)).
+			fix("correct this host's clock, or " + renew)
 	case now.After(until):
 		found.fail("the TLS certificate expired on %s", until.Format(time.DateOnly)).fix(renew)
 	case until.Sub(now) < renewalNotice:
@@ -76,7 +83,8 @@ func checkListen(ctx context.Context, in *inspection) {
 	if !in.stopped {
 		return
 	}
-	for _, each := range []struct{ key, address string }{{"listen", in.file.Listen}, {"admin.listen", in.file.Admin.Listen}} {
+	addresses := []struct{ key, address string }{{"listen", in.file.Listen}, {"admin.listen", in.file.Admin.Listen}}
+	for _, each := range addresses {
 		if each.address == "" {
 			continue
 		}

@@ -33,7 +33,7 @@ type topic struct {
 
 // topics run in order, and may use what earlier ones learnt.
 var topics = []topic{
-	{"access", func(_ context.Context, in *inspection) { checkAccess(in.Findings, in.file.Listen, in.file.Access) }},
+	{"access", checkProxyAccess},
 	{"listen", checkListen},
 	{"data_dir", checkStore},
 	{"disk", checkDisk},
@@ -72,7 +72,8 @@ func Run(ctx context.Context, path string) (*Findings, error) {
 	case hasKey(path, "wal_dir"):
 		return inspectTap(path)
 	case hasKey(path, "pgdata"):
-		return nil, errors.New(path + " is for `walproxy prefetch`, which checks it as it starts; check takes a proxy's or a tap's file")
+		return nil, errors.New(path + " is for `walproxy prefetch`, which checks it as it starts; " +
+			"check takes a proxy's or a tap's file")
 	}
 	return nil, err
 }
@@ -93,7 +94,8 @@ func hasKey(path, key string) bool {
 func inspectProxy(ctx context.Context, path string, file *config.Run) *Findings {
 	in := &inspection{Findings: &Findings{topic: "config"}, file: file}
 	err := reachProxy(ctx, file.DataDir)
-	in.running, in.stopped = err == nil, err != nil && !errors.Is(err, fs.ErrPermission)
+	in.running = err == nil
+	in.stopped = err != nil && !errors.Is(err, fs.ErrPermission)
 	if in.running {
 		in.ok("%s is valid, and its proxy is running", path)
 	} else {

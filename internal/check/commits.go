@@ -25,7 +25,8 @@ func checkCommits(ctx context.Context, in *inspection) {
 		in.warn("not checked: the primary's synchronous_standby_names: %v", err)
 		return
 	}
-	name, hasQuorum := in.file.Upstream.ApplicationName, in.file.SynchronousStandbyNames != ""
+	name := in.file.Upstream.ApplicationName
+	hasQuorum := in.file.SynchronousStandbyNames != ""
 	synchronous := rule.Names(name)
 	switch {
 	case synchronous && (mode == "off" || mode == "local"):
@@ -57,9 +58,11 @@ func checkRemoteApply(ctx context.Context, in *inspection, mode string, synchron
 	const remedy = "list standbys in the proxy's own synchronous_standby_names, or use synchronous_commit = on"
 	for _, scope := range scopes {
 		if synchronous {
-			in.fail("%s has synchronous_commit = remote_apply and the proxy has no quorum, so commits wait for it forever", scope).fix(remedy)
+			in.fail("%s has synchronous_commit = remote_apply and the proxy has no quorum, "+
+				"so commits wait for it forever", scope).fix(remedy)
 		} else {
-			in.warn("%s has synchronous_commit = remote_apply; commits would wait forever if this proxy, with no quorum, became synchronous", scope).fix(remedy)
+			in.warn("%s has synchronous_commit = remote_apply; "+
+				"commits would wait forever if this proxy, with no quorum, became synchronous", scope).fix(remedy)
 		}
 	}
 }

@@ -100,7 +100,8 @@ func checkSpace(in *inspection, dir string) bool {
 		in.fail("%v", err)
 		return false
 	}
-	room, most := free+sizeOfFiles(filepath.Join(in.file.DataDir, "wal")), in.file.Buffer.MaxSize
+	room := free + sizeOfFiles(filepath.Join(in.file.DataDir, "wal"))
+	most := in.file.Buffer.MaxSize
 	segment := in.stored.SegmentSize
 	if segment == 0 {
 		segment = defaultSegment
@@ -111,7 +112,8 @@ func checkSpace(in *inspection, dir string) bool {
 			fix("free some space, or move data_dir")
 		return false
 	case room < int64(most):
-		in.warn("%s has disk space for %s of WAL, so one idle slot can fill it before buffer.max_size (%s) applies", dir, rounded(room), most).
+		in.warn("%s has disk space for %s of WAL, so one idle slot can fill it before buffer.max_size (%s) applies",
+			dir, rounded(room), most).
 			fix("set buffer.max_size to %s or less, or use a larger disk", rounded(room/10*8))
 	default:
 		in.ok("%s has disk space for %s of WAL, and buffer.max_size is %s", dir, rounded(room), most)
@@ -148,7 +150,8 @@ func checkFlush(in *inspection, dir string, scratch *os.File) {
 	case err != nil:
 		in.fail("cannot flush in %s: %v", dir, err).fix("repair the disk, or move data_dir")
 	case median > slowFlush:
-		in.warn("a flush takes %s, and synchronous commits wait for it", median.Round(100*time.Microsecond)).fix("move data_dir to a faster disk")
+		in.warn("a flush takes %s, and synchronous commits wait for it", median.Round(100*time.Microsecond)).
+			fix("move data_dir to a faster disk")
 	default:
 		in.ok("a flush takes %s", median.Round(time.Microsecond))
 	}
@@ -168,7 +171,8 @@ func measureFlush(file *os.File) (time.Duration, error) {
 		return 0, err
 	}
 	var times []time.Duration
-	for began := time.Now(); len(times) == 0 || len(times) < flushSamples && time.Since(began) < flushBudget; {
+	began := time.Now()
+	for len(times) == 0 || (len(times) < flushSamples && time.Since(began) < flushBudget) {
 		start := time.Now()
 		if err := flush(flushBytes, int64(len(times))*flushBytes); err != nil {
 			return 0, err

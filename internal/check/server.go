@@ -35,7 +35,8 @@ func (s *server) connect(ctx context.Context, conninfo connstring.Conninfo) (err
 	if err != nil {
 		return err
 	}
-	if s.conn, err = pgclient.Connect(ctx, s.host, s.config); err != nil {
+	s.conn, err = pgclient.Connect(ctx, s.host, s.config)
+	if err != nil {
 		return err
 	}
 	s.Candidate, err = lineage.Examine(ctx, s.conn)

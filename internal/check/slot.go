@@ -26,7 +26,8 @@ func checkSlot(ctx context.Context, in *inspection) {
 	switch limit, known := in.show(ctx, "max_slot_wal_keep_size"); {
 	case limit == "-1":
 		in.warn("max_slot_wal_keep_size is not set, so a stopped proxy can fill the disk of %s", in.primary.host).
-			fix("set it to what pg_wal can spare: ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf()")
+			fix("set it to what pg_wal can spare: " +
+				"ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'; SELECT pg_reload_conf()")
 	case known:
 		in.ok("max_slot_wal_keep_size is %s", limit)
 	}
@@ -45,14 +46,18 @@ func judgeListedSlot(ctx context.Context, in *inspection, slots [][]string) {
 		}
 		return
 	}
-	switch kind, active, wal := slots[at][1], slots[at][2] == "t", slots[at][3]; {
+	kind := slots[at][1]
+	active := slots[at][2] == "t"
+	wal := slots[at][3]
+	switch {
 	case kind != "physical":
 		reportLogicalSlot(in)
 	case wal == "lost":
 		in.fail("slot %s has been invalidated, and WAL that it kept is gone", name).
 			fix("drop it; if the proxy needed that WAL, start again with an empty data_dir")
 	case active && in.stopped:
-		in.warn("slot %s is in use, and not by a proxy in this data_dir", name).fix("stop that client, or choose another upstream.slot")
+		in.warn("slot %s is in use, and not by a proxy in this data_dir", name).
+			fix("stop that client, or choose another upstream.slot")
 	default:
 		in.ok("slot %s exists", name)
 	}

@@ -42,20 +42,26 @@ func reachTap(ctx context.Context, in *inspection, tap connstring.Host, s *serve
 		level = levelWarning
 	}
 	var id pgclient.Identity
-	conn, err := pgclient.DialTap(ctx, in.conninfo(), tap, s.host, map[string]string{"application_name": applicationName})
+	params := map[string]string{"application_name": applicationName}
+	conn, err := pgclient.DialTap(ctx, in.conninfo(), tap, s.host, params)
 	if err == nil {
 		defer conn.Close()
 		id, err = conn.Identify(ctx)
 	}
 	switch {
-	case pgclient.HasCode(err, pgerrcode.InvalidPassword), pgclient.HasCode(err, pgerrcode.InvalidAuthorizationSpecification):
-		in.add(level, "the tap refuses the login: %v", err).fix("list %s, with the password of upstream.conninfo, in the tap's users", s.config.User)
+	case pgclient.HasCode(err, pgerrcode.InvalidPassword),
+		pgclient.HasCode(err, pgerrcode.InvalidAuthorizationSpecification):
+		in.add(level, "the tap refuses the login: %v", err).
+			fix("list %s, with the password of upstream.conninfo, in the tap's users", s.config.User)
 	case err != nil && isTLSFailure(err):
-		in.add(level, "cannot use the tap: %v", err).fix("give the tap a certificate that passes the sslmode and sslrootcert of upstream.conninfo")
+		in.add(level, "cannot use the tap: %v", err).
+			fix("give the tap a certificate that passes the sslmode and sslrootcert of upstream.conninfo")
 	case err != nil:
-		in.add(level, "cannot use the tap: %v", err).fix("run `walproxy tap` beside %s, listening on %s, or correct upstream.tap", s.host, tap)
+		in.add(level, "cannot use the tap: %v", err).
+			fix("run `walproxy tap` beside %s, listening on %s, or correct upstream.tap", s.host, tap)
 	case id.SystemID != s.SystemID:
-		in.add(level, "the tap at %s reads another cluster: its system identifier is %d, and that of %s is %d", tap, id.SystemID, s.host, s.SystemID).
+		in.add(level, "the tap at %s reads another cluster: its system identifier is %d, and that of %s is %d",
+			tap, id.SystemID, s.host, s.SystemID).
 			fix("correct the tap's wal_dir, or upstream.tap")
 	default:
 		in.ok("the tap at %s reads this cluster's WAL", tap)
@@ -81,7 +87,8 @@ func inspectTap(path string) (*Findings, error) {
 	checkAccess(found, file.Listen, file.Access)
 	found.topic = "wal_dir"
 	if err := readAnySegment(file.WALDir); err != nil {
-		found.fail("%s: %v", file.WALDir, err).fix("set wal_dir to the server's pg_wal, and run the tap as a user that can read it")
+		found.fail("%s: %v", file.WALDir, err).
+			fix("set wal_dir to the server's pg_wal, and run the tap as a user that can read it")
 	} else {
 		found.ok("%s holds WAL that this user can read", file.WALDir)
 	}
@@ -99,7 +106,8 @@ func readAnySegment(dir string) error {
 			continue
 		}
 		var segment *os.File
-		if segment, err = os.Open(filepath.Join(dir, entry.Name())); err == nil { // one may have just been recycled
+		segment, err = os.Open(filepath.Join(dir, entry.Name()))
+		if err == nil { // one may have just been recycled
 			return segment.Close()
 		}
 	}

@@ -14,7 +14,10 @@ import (
 	"github.com/walproxy/walproxy/internal/pgclient"
 )
 
-const oldestVersion, newestVersion = 14, 18
+const (
+	oldestVersion = 14
+	newestVersion = 18
+)
 
 // checkUpstream logs in to every host, and finds the one that the proxy would follow.
 func checkUpstream(ctx context.Context, in *inspection) {
@@ -28,7 +31,8 @@ func checkUpstream(ctx context.Context, in *inspection) {
 		s := &server{host: host}
 		in.servers = append(in.servers, s)
 		logins.Go(func() {
-			if s.err = s.connect(ctx, in.conninfo()); s.err == nil && !s.isProxy() {
+			s.err = s.connect(ctx, in.conninfo())
+			if s.err == nil && !s.isProxy() {
 				s.connectSQL(ctx, in.conninfo())
 			}
 		})
@@ -73,7 +77,8 @@ func (in *inspection) choosePrimary() *server {
 }
 
 func reportLoginFailure(in *inspection, s *server) {
-	user, text := "the proxy's user", s.err.Error()
+	user := "the proxy's user"
+	text := s.err.Error()
 	if s.config != nil {
 		user = s.config.User
 	}
@@ -96,7 +101,8 @@ func loginRemedy(err error, user string) (remedy string, lasting bool) {
 	case pgclient.HasCode(err, pgerrcode.InvalidPassword):
 		return "correct the user and password in upstream.conninfo", true
 	case pgclient.HasCode(err, pgerrcode.InvalidAuthorizationSpecification):
-		return fmt.Sprintf("make sure that the role can log in, and that pg_hba.conf has a line such as `host replication %s <this host>/32 scram-sha-256`", user), true
+		return fmt.Sprintf("make sure that the role can log in, and that pg_hba.conf has a line such as "+
+			"`host replication %s <this host>/32 scram-sha-256`", user), true
 	case pgclient.HasCode(err, pgerrcode.InsufficientPrivilege):
 		return fmt.Sprintf("ALTER ROLE %s REPLICATION", user), true
 	case pgclient.HasCode(err, pgerrcode.TooManyConnections):
@@ -104,7 +110,8 @@ func loginRemedy(err error, user string) (remedy string, lasting bool) {
 	case pgclient.HasCode(err, pgerrcode.CannotConnectNow):
 		return "wait until the server accepts connections", false
 	case isTLSFailure(err):
-		return "make sslmode and sslrootcert in upstream.conninfo agree with the server's TLS settings and certificate", true
+		return "make sslmode and sslrootcert in upstream.conninfo agree with " +
+			"the server's TLS settings and certificate", true
 	}
 	return "make sure that the server is running, listens on that address, and is not behind a firewall", false
 }
@@ -125,16 +132,19 @@ func describeServer(in *inspection, s *server) {
 	} else if s.conn.InRecovery() {
 		role = "a standby"
 	}
-	in.ok("logged in to %s as %s: %s, PostgreSQL %s, timeline %d", s.host, s.config.User, role, version, s.History.Timeline)
+	in.ok("logged in to %s as %s: %s, PostgreSQL %s, timeline %d",
+		s.host, s.config.User, role, version, s.History.Timeline)
 	refusal := in.judge(s)
 	switch {
 	case errors.Is(refusal, lineage.ErrOtherCluster):
 		in.fail("%v", refusal).fix("correct upstream.conninfo, or give this cluster a data_dir of its own")
 	case in.primary != nil && s.SystemID != in.primary.SystemID:
-		in.fail("%s and %s are different clusters: their system identifiers are %d and %d", s.host, in.primary.host, s.SystemID, in.primary.SystemID).
+		in.fail("%s and %s are different clusters: their system identifiers are %d and %d",
+			s.host, in.primary.host, s.SystemID, in.primary.SystemID).
 			fix("list the members of one cluster in upstream.conninfo")
 	case in.primary != nil && s != in.primary && !s.isProxy() && !s.conn.InRecovery():
-		in.warn("%s is a primary too; the proxy follows %s", s.host, in.primary.host).fix("stop the deposed one, and rewind it")
+		in.warn("%s is a primary too; the proxy follows %s", s.host, in.primary.host).
+			fix("stop the deposed one, and rewind it")
 	case major < oldestVersion:
 		in.fail("walproxy needs PostgreSQL %d or later", oldestVersion).fix("upgrade %s", s.host)
 	case major > newestVersion:
@@ -146,14 +156,17 @@ func checkEncryption(in *inspection, s *server) {
 	peer := s.conn.Conn().RemoteAddr()
 	_, encrypted := s.conn.Conn().(*tls.Conn)
 	settings := s.config.TLSConfig
-	verified := settings != nil && (!settings.InsecureSkipVerify || settings.VerifyPeerCertificate != nil || settings.VerifyConnection != nil)
+	verified := settings != nil &&
+		(!settings.InsecureSkipVerify || settings.VerifyPeerCertificate != nil || settings.VerifyConnection != nil)
 	switch {
 	case encrypted && (verified || s.config.ChannelBinding == "require"):
 		in.ok("%s uses TLS, and has proved who it is", s.host)
 	case peer.Network() == "unix" || isLoopback(peer.String()):
 	case encrypted:
-		in.warn("%s uses TLS, but its certificate is not verified", s.host).fix("set sslmode=verify-full and sslrootcert in upstream.conninfo")
+		in.warn("%s uses TLS, but its certificate is not verified", s.host).
+			fix("set sslmode=verify-full and sslrootcert in upstream.conninfo")
 	default:
-		in.warn("%s sends WAL, and so all data, without TLS", s.host).fix("set ssl = on there, and sslmode=verify-full in upstream.conninfo")
+		in.warn("%s sends WAL, and so all data, without TLS", s.host).
+			fix("set ssl = on there, and sslmode=verify-full in upstream.conninfo")
 	}
 }

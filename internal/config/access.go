@@ -66,7 +66,8 @@ func (u *User) Validate(s configfile.Section) error {
 			return at.Errorf("give either password or password_file, not both")
 		}
 		var err error
-		if u.Password, err = readPasswordFile(at, u.PasswordFile); err != nil {
+		u.Password, err = readPasswordFile(at, u.PasswordFile)
+		if err != nil {
 			return err
 		}
 	}

@@ -55,14 +55,15 @@ var bucketName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{1,61}[A-Za-z0-9]$`)
 
 // Validate checks the keys, and trims the slashes of Endpoint and Prefix.
 func (c *S3) Validate(s configfile.Section) error {
-	c.Endpoint, c.Prefix = strings.TrimRight(c.Endpoint, "/"), strings.Trim(c.Prefix, "/")
-	u, err := url.Parse(c.Endpoint)
+	c.Endpoint = strings.TrimRight(c.Endpoint, "/")
+	c.Prefix = strings.Trim(c.Prefix, "/")
 	isOdd := func(part string) bool { return part == "" || part == "." || part == ".." }
 	switch {
-	case err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" || !strings.EqualFold(c.Endpoint, u.Scheme+"://"+u.Host):
+	case !isEndpoint(c.Endpoint):
 		return s.At("endpoint").Errorf("expected https://HOST or http://HOST, with an optional port and nothing else")
 	case !bucketName.MatchString(c.Bucket):
-		return s.At("bucket").Errorf("expected a bucket's bare name, 3 to 63 characters long; a path goes in archive.s3.prefix")
+		return s.At("bucket").Errorf("expected a bucket's bare name, 3 to 63 characters long; " +
+			"a path goes in archive.s3.prefix")
 	case len(c.Prefix) > maxPrefix || (c.Prefix != "" && slices.ContainsFunc(strings.Split(c.Prefix, "/"), isOdd)):
 		return s.At("prefix").Errorf("expected a path of at most %d bytes, without //, . or .. in it", maxPrefix)
 	case (c.AccessKey == "") != (c.SecretKey == ""):
@@ -73,4 +74,13 @@ func (c *S3) Validate(s configfile.Section) error {
 		return s.At("uploads").Errorf("the most is %d", maxUploads)
 	}
 	return nil
+}
+
+// isEndpoint reports whether text is a scheme and a host, with no login, path or query.
+func isEndpoint(text string) bool {
+	u, err := url.Parse(text)
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") {
+		return false
+	}
+	return u.Hostname() != "" && strings.EqualFold(text, u.Scheme+"://"+u.Host)
 }

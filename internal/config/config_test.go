@@ -16,8 +16,9 @@ import (
 
 const (
 	// minimal has five lines, and ends inside its one user.
-	minimal = "data_dir: /data\nupstream: {conninfo: host=db password=hunter2}\nusers:\n  - name: a\n    password: hunter2\n"
-	key32   = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA="
+	minimal = "data_dir: /data\nupstream: {conninfo: host=db password=hunter2}\n" +
+		"users:\n  - name: a\n    password: hunter2\n"
+	key32 = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA="
 
 	verifier = "SCRAM-SHA-256$4096:c2FsdA==$" + key32 + ":" + key32
 )
@@ -87,14 +88,18 @@ func TestSpellings(t *testing.T) {
 		{minimal + "listen: '*:1'", "listen", ":1"},
 		{minimal + "admin: {listen: off}", "admin.listen", ""},
 		{minimal + "tls: {cert_file: c.pem, key_file: ../k.pem}", "tls.cert_file", "/etc/c.pem"},
-		{minimal + "    addresses: [10.1.2.3/8, '::1', '::ffff:1.2.3.4']", "users[0].addresses", "10.0.0.0/8, ::1/128, 1.2.3.4/32"},
+		{
+			minimal + "    addresses: [10.1.2.3/8, '::1', '::ffff:1.2.3.4']",
+			"users[0].addresses", "10.0.0.0/8, ::1/128, 1.2.3.4/32",
+		},
 		{minimal + "    addresses: 1.2.3.4, 10.0.0.0/8", "users[0].addresses", "1.2.3.4/32, 10.0.0.0/8"},
 		{minimal + "  - &b {name: b, password: x, admin: on}\n  - {<<: *b, name: c}", "users[2].admin", "true"},
 		{withUpstream("start_lsn: 1a/ff"), "upstream.start_lsn", "1A/FF"},
 		{withUpstream("tap: ':5434'"), "upstream.tap", ":5434"},
 	} {
 		settings := mustParse(t, c.text).Settings()
-		if got := settings[slices.IndexFunc(settings, func(s Setting) bool { return s.Key == c.key })].Value; got != c.want {
+		at := slices.IndexFunc(settings, func(s Setting) bool { return s.Key == c.key })
+		if got := settings[at].Value; got != c.want {
 			t.Errorf("%s = %q, want %q, in:\n%s", c.key, got, c.want, c.text)
 		}
 	}
@@ -122,11 +127,13 @@ func TestTapWithPasswordFile(t *testing.T) {
 	}
 	write("password", configfile.ByteOrderMark+"hunter2 \r\n")
 	tap, err := LoadTap(write("tap.yaml", "wal_dir: pg_wal\nusers: [{name: a, password_file: password}]"))
-	if err != nil || tap.Users[0].Password != "hunter2 " || tap.WALDir != filepath.Join(dir, "pg_wal") || tap.Listen != "127.0.0.1:5434" {
+	if err != nil || tap.Users[0].Password != "hunter2 " ||
+		tap.WALDir != filepath.Join(dir, "pg_wal") || tap.Listen != "127.0.0.1:5434" {
 		t.Fatalf("got %+v, %v", tap, err)
 	}
 	moved := *tap
-	moved.WALDir, moved.Users = "/other", nil
+	moved.WALDir = "/other"
+	moved.Users = nil
 	if keys := KeepRunning(tap, &moved); !slices.Equal(keys, []string{"wal_dir"}) {
 		t.Errorf("restart keys: %v", keys)
 	}
@@ -134,7 +141,8 @@ func TestTapWithPasswordFile(t *testing.T) {
 		"[{name: a, password: x}, {name: a, password: x}]": "listed twice",
 		"[{name: a, password_file: twice.yaml}]":           "must hold one line",
 	} {
-		if _, err := LoadTap(write("twice.yaml", "wal_dir: w\nusers: "+users)); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := LoadTap(write("twice.yaml", "wal_dir: w\nusers: "+users))
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -143,7 +151,8 @@ func TestTapWithPasswordFile(t *testing.T) {
 func TestSecretsDoNotPrint(t *testing.T) {
 	run := mustParse(t, minimal)
 	encoded, err := json.Marshal(run)
-	if text := fmt.Sprintf("%v %+v %#v %v %s", run, run, run, run.Settings(), encoded); err != nil || strings.Contains(text, "hunter2") {
+	text := fmt.Sprintf("%v %+v %#v %v %s", run, run, run, run.Settings(), encoded)
+	if err != nil || strings.Contains(text, "hunter2") {
 		t.Errorf("%v: %s", err, text)
 	}
 }

@@ -26,7 +26,10 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{"hunter2", `line 1: expected "key: value"`},
 		{conninfo("host=db") + "\nusers: []", "line 4: users: is required"},
 		{conninfo("host=db") + "\nusers: {name: a}", "line 4: users: expected a list"},
-		{conninfo("host=db") + "\n    hunter2", "line 3: upstream.conninfo: not a valid connection string: expected keyword=value"},
+		{
+			conninfo("host=db") + "\n    hunter2",
+			"line 3: upstream.conninfo: not a valid connection string: expected keyword=value",
+		},
 		{conninfo("password='hunter2"), "a quoted value is not closed"},
 		{conninfo("postgres://a:hunter2%zz@db/"), "line 3: upstream.conninfo: not a valid connection string"},
 		{conninfo("postgres://a:hunter2/x@db/"), "line 3: upstream.conninfo: not a valid connection string"},
@@ -80,7 +83,10 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{withPassword("*hunter2"), "line 5: alias to an unknown anchor"},
 		{withPassword("!hunter2 x"), "quote a value that starts with !"},
 		{withPassword("@hunter2"), "line 5: invalid YAML"},
-		{withPassword("${WALPROXY_UNSET}"), "line 5: users[0].password: environment variable WALPROXY_UNSET is not set"},
+		{
+			withPassword("${WALPROXY_UNSET}"),
+			"line 5: users[0].password: environment variable WALPROXY_UNSET is not set",
+		},
 		{withPassword("a${hunter2}"), "not set"},
 		{withPassword("${hunter2"), "write $${"},
 		{withPassword("SCRAM-SHA-256$hunter2"), "malformed SCRAM verifier"},
@@ -96,7 +102,9 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{bomb, "too many values"},
 	} {
 		_, err := configfile.Parse[Run]("run.yaml", []byte(c.text))
-		if got := fmt.Sprint(err); !strings.HasPrefix(got, "run.yaml, line ") || !strings.Contains(got, c.want) || strings.Contains(got, "hunter2") {
+		got := fmt.Sprint(err)
+		if !strings.HasPrefix(got, "run.yaml, line ") || !strings.Contains(got, c.want) ||
+			strings.Contains(got, "hunter2") {
 			t.Errorf("got %q, want %q, from:\n%.300s", got, c.want, c.text)
 		}
 	}

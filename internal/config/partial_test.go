@@ -16,7 +16,8 @@ func TestLoadDataDirIgnoresOtherKeys(t *testing.T) {
 		}
 		return LoadDataDir(path)
 	}
-	if got, err := loadText("mistake: 1\nupstream:\n  conninfo: ${NOT_IN_THIS_SHELL}\ndata_dir: data\n"); got != filepath.Join(dir, "data") {
+	flawed := "mistake: 1\nupstream:\n  conninfo: ${NOT_IN_THIS_SHELL}\ndata_dir: data\n"
+	if got, err := loadText(flawed); got != filepath.Join(dir, "data") {
 		t.Errorf("got %q, %v", got, err)
 	}
 	for _, text := range []string{"listen: :5433", "data_dir:", "datadir: /data"} {

@@ -53,7 +53,8 @@ func (u *Upstream) Validate(s configfile.Section) error {
 var conninfoProblems = []struct{ symptom, problem string }{
 	{"unterminated quoted", "a quoted value is not closed"},
 	{"failed to parse as URL", "the URI is malformed; percent-encode special characters in the password"},
-	{"failed to parse as keyword", "expected keyword=value pairs or a postgresql:// URI; put single quotes around values with spaces"},
+	{"failed to parse as keyword", "expected keyword=value pairs or a postgresql:// URI; " +
+		"put single quotes around values with spaces"},
 	{"port", "a port is invalid, or the ports do not match the hosts"},
 	{"connect_timeout", "connect_timeout must be a number of seconds"},
 	{"target_session_attrs", "target_session_attrs is invalid"},

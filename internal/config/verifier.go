@@ -13,7 +13,8 @@ import (
 
 var (
 	verifierParts  = regexp.MustCompile(`^SCRAM-SHA-256\$(\d+):([^$]+)\$([^:]+):(.+)$`)
-	errBadVerifier = errors.New("malformed SCRAM verifier; expected SCRAM-SHA-256$iterations:salt$stored_key:server_key, as in pg_authid.rolpassword")
+	errBadVerifier = errors.New("malformed SCRAM verifier; " +
+		"expected SCRAM-SHA-256$iterations:salt$stored_key:server_key, as in pg_authid.rolpassword")
 )
 
 // ParseVerifier reads a password in the form of pg_authid.rolpassword. It

@@ -39,7 +39,8 @@ func decodeSection(at Place, node *yaml.Node, target reflect.Value) error {
 // collect adds a mapping's entries to s. Earlier entries win, as YAML's merge
 // key requires.
 func (s Section) collect(node *yaml.Node, target reflect.Value) error {
-	if node = dealias(node); isEmpty(node) {
+	node = dealias(node)
+	if isEmpty(node) {
 		return nil
 	}
 	known := keysOf(target)
@@ -60,7 +61,8 @@ func (s Section) collect(node *yaml.Node, target reflect.Value) error {
 		case key.Tag == "!!merge":
 			merged = []*yaml.Node{value}
 		case !slices.Contains(known, key.Value):
-			return unknownKey(s.onLine(key.Line), key.Value, isEmpty(value) && node.Style&yaml.FlowStyle != 0, target)
+			bare := isEmpty(value) && node.Style&yaml.FlowStyle != 0
+			return unknownKey(s.onLine(key.Line), key.Value, bare, target)
 		case !overridden:
 			s.entries[key.Value] = entry{key.Line, value}
 		}
@@ -73,6 +75,7 @@ func (s Section) collect(node *yaml.Node, target reflect.Value) error {
 	return nil
 }
 
+// decodeValue fills a section, an optional section, a list or a single value.
 func decodeValue(at Place, node *yaml.Node, target reflect.Value, tag reflect.StructTag) error {
 	switch {
 	case isSection(target.Type()):
@@ -100,6 +103,7 @@ func decodeValue(at Place, node *yaml.Node, target reflect.Value, tag reflect.St
 // line or came from the environment.
 var quotable = regexp.MustCompile(`^([\w./,+-]{0,24}|[\d.,-]{1,16} ?[A-Za-z]{1,7})$`)
 
+// decodeText expands a scalar and parses it. Its errors quote the scalar only if that is quotable.
 func decodeText(at Place, node *yaml.Node, target reflect.Value, tag reflect.StructTag) error {
 	// YAML would silently drop the first word of such a value.
 	if node.Style&yaml.TaggedStyle != 0 && node.Tag != "!!str" {
@@ -116,19 +120,12 @@ func decodeText(at Place, node *yaml.Node, target reflect.Value, tag reflect.Str
 		if strings.Contains(text, "-----BEGIN") {
 			return at.Errorf("expected the name of a file, not its contents")
 		}
-		if text, err = resolvePath(at.file, strings.TrimSpace(text)); err != nil {
+		text, err = resolvePath(at.file, strings.TrimSpace(text))
+		if err != nil {
 			return at.Errorf("%w", err)
 		}
 	}
-	if target.Kind() == reflect.Slice {
-		for item := range strings.SplitSeq(text, ",") {
-			if err = setScalar(grow(target), tag, item); err != nil {
-				break
-			}
-		}
-	} else {
-		err = setScalar(target, tag, text)
-	}
+	err = setText(target, tag, text)
 	if err == nil {
 		return nil
 	}
@@ -137,6 +134,19 @@ func decodeText(at Place, node *yaml.Node, target reflect.Value, tag reflect.Str
 		subject = strconv.Quote(node.Value)
 	}
 	return at.Errorf("%s %w", subject, err)
+}
+
+// setText sets a single value, or a list from items with commas between them.
+func setText(target reflect.Value, tag reflect.StructTag, text string) error {
+	if target.Kind() != reflect.Slice {
+		return setScalar(target, tag, text)
+	}
+	for item := range strings.SplitSeq(text, ",") {
+		if err := setScalar(grow(target), tag, item); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // grow appends a zero element to list and returns it.

@@ -22,10 +22,12 @@ func TestKeepRunning(t *testing.T) {
 	running := &file{1, optional{1, 1}, &optional{1, 1}, nil, &optional{1, 1}, nil}
 	loaded := &file{2, optional{2, 2}, &optional{2, 2}, &optional{2, 2}, nil, &optional{2, 2}}
 	keys := KeepRunning(running, loaded)
-	if want := (&file{1, optional{1, 2}, &optional{1, 2}, nil, &optional{1, 1}, &optional{2, 2}}); !reflect.DeepEqual(loaded, want) {
+	want := &file{1, optional{1, 2}, &optional{1, 2}, nil, &optional{1, 1}, &optional{2, 2}}
+	if !reflect.DeepEqual(loaded, want) {
 		t.Errorf("got %+v, want %+v", loaded, want)
 	}
-	if want := []string{"fixed", "section.fixed", "stays.fixed", "goes.fixed", "comes.fixed"}; !slices.Equal(keys, want) {
-		t.Errorf("got %q, want %q", keys, want)
+	wantKeys := []string{"fixed", "section.fixed", "stays.fixed", "goes.fixed", "comes.fixed"}
+	if !slices.Equal(keys, wantKeys) {
+		t.Errorf("got %q, want %q", keys, wantKeys)
 	}
 }

@@ -59,19 +59,23 @@ func parseYAML(at Place, data []byte) (root *yaml.Node, err error) {
 		case document.Content[0].Kind == yaml.ScalarNode && pastingError(at, data) != nil:
 			return nil, pastingError(at, data)
 		case root != nil:
-			return nil, at.onLine(document.Line).Errorf("a second YAML document starts here; give each process a file of its own")
+			return nil, at.onLine(document.Line).
+				Errorf("a second YAML document starts here; give each process a file of its own")
 		default:
 			root = document.Content[0]
 		}
 	}
 }
 
+// checkExpansion walks the document as the decoder will, so that aliases cannot make that endless.
 func checkExpansion(at Place, node *yaml.Node, depth int, budget *int) error {
-	at, node = at.onLine(node.Line), dealias(node)
+	at = at.onLine(node.Line)
+	node = dealias(node)
 	if depth > maxDepth {
 		return at.Errorf("nested too deeply")
 	}
-	if *budget -= bytesPerNode + len(node.Value); *budget < 0 {
+	*budget -= bytesPerNode + len(node.Value)
+	if *budget < 0 {
 		return at.Errorf("too many values, counting those that aliases repeat")
 	}
 	for _, child := range node.Content {
@@ -108,7 +112,8 @@ func syntaxError(at Place, data []byte, err error) error {
 	case strings.Contains(problem, "UTF-8") || strings.Contains(problem, "control characters"):
 		return at.onLine(lineOf(data, bytes.IndexFunc(data, isNotText))).Errorf("not UTF-8 text")
 	default:
-		return at.Errorf("invalid YAML at or after this line: %s; check the indentation, and quote values with special characters", problem)
+		return at.Errorf("invalid YAML at or after this line: %s; "+
+			"check the indentation, and quote values with special characters", problem)
 	}
 }
 

@@ -41,10 +41,13 @@ func setScalar(target reflect.Value, tag reflect.StructTag, text string) (err er
 	default:
 		panic("configfile: no parser for " + target.Type().String())
 	}
-	if least := tag.Get("min"); err == nil && least != "" && target.Int() < tagValue(target.Type(), least).Int() {
+	if err != nil {
+		return err
+	}
+	if least := tag.Get("min"); least != "" && target.Int() < tagValue(target.Type(), least).Int() {
 		return fmt.Errorf("is too small; the least is %s", least)
 	}
-	return err
+	return nil
 }
 
 // tagValue parses text from a field tag, where a mistake is a bug.
@@ -74,7 +77,8 @@ func parseEnum(choices, text string) (string, error) {
 	for choice := range strings.SplitSeq(choices, ",") {
 		word, meaning, isAlias := strings.Cut(choice, "=")
 		if !isAlias {
-			meaning, words = word, append(words, word)
+			meaning = word
+			words = append(words, word)
 		}
 		if strings.EqualFold(text, word) {
 			return meaning, nil
@@ -112,7 +116,8 @@ func parseLSN(text string) (wal.LSN, error) {
 func parseNetwork(text string) (netip.Prefix, error) {
 	network, err := netip.ParsePrefix(text)
 	if addr, addrErr := netip.ParseAddr(text); addrErr == nil {
-		network, err = netip.PrefixFrom(addr, addr.BitLen()), nil
+		network = netip.PrefixFrom(addr, addr.BitLen())
+		err = nil
 	}
 	if err != nil {
 		return netip.Prefix{}, errors.New("is not an IP address or a range, such as 10.0.0.0/8")

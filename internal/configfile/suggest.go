@@ -13,7 +13,8 @@ var keyLike = regexp.MustCompile(`^[A-Za-z][\w.-]{0,39}$`)
 func unknownKey(at Place, key string, bare bool, section reflect.Value) error {
 	// {password: a,b} and {password:ab} both turn a secret into a key.
 	if bare || !keyLike.MatchString(key) {
-		return at.Errorf("unknown key; put a space after each colon and quote values that contain a comma (the keys here are %s)",
+		return at.Errorf("unknown key; put a space after each colon and quote values that contain a comma "+
+			"(the keys here are %s)",
 			strings.Join(keysOf(section), ", "))
 	}
 	if nearest := nearestKey(key, section); nearest != "" {
@@ -34,14 +35,16 @@ func keysOf(section reflect.Value) []string {
 // to be. It returns "" if nothing is close.
 func nearestKey(key string, section reflect.Value) string {
 	key = strings.ToLower(key)
-	nearest, least := "", max(2, len(key)/3)+1
+	nearest := ""
+	least := max(2, len(key)/3) + 1
 	for _, known := range keysOf(section) {
 		distance := editDistance(key, known)
 		if len(key) >= 3 && (strings.Contains(known, key) || strings.Contains(key, known)) {
 			distance = min(distance, 2)
 		}
 		if distance < least {
-			nearest, least = known, distance
+			nearest = known
+			least = distance
 		}
 	}
 	for _, f := range fieldsOf(section, false) {
@@ -57,6 +60,7 @@ func nearestKey(key string, section reflect.Value) string {
 	return nearest
 }
 
+// editDistance is the Levenshtein distance. row[j] is that from the bytes of a seen so far to b[:j].
 func editDistance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {
@@ -69,7 +73,9 @@ func editDistance(a, b string) int {
 			if a[i] != b[j] {
 				diagonal++
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+			above := row[j+1]
+			row[j+1] = min(diagonal, row[j]+1, above+1)
+			diagonal = above
 		}
 	}
 	return row[len(b)]

@@ -21,7 +21,8 @@ func (s Size) String() string {
 	}
 	units := []string{"B", "kB", "MB", "GB", "TB"}
 	for len(units) > 1 && s%1024 == 0 {
-		s, units = s/1024, units[1:]
+		s /= 1024
+		units = units[1:]
 	}
 	return strconv.FormatInt(int64(s), 10) + units[0]
 }
@@ -44,7 +45,8 @@ var (
 	}
 
 	errSize     = errors.New("is not a size; write a number and one of the units B, kB, MB, GB and TB, such as 64MB")
-	errDuration = errors.New("is not a duration; write a number and one of the units us, ms, s, min, h and d, such as 30s")
+	errDuration = errors.New("is not a duration; " +
+		"write a number and one of the units us, ms, s, min, h and d, such as 30s")
 	errTooLarge = errors.New("is too large")
 )
 
@@ -85,7 +87,8 @@ func parseDuration(text string) (time.Duration, error) {
 
 func scale(number string, unit int64) (int64, error) {
 	n, err := strconv.ParseFloat(number, 64)
-	if n = math.Round(n * float64(unit)); err != nil || n >= math.MaxInt64 {
+	n = math.Round(n * float64(unit))
+	if err != nil || n >= math.MaxInt64 {
 		return 0, errTooLarge
 	}
 	return int64(n), nil

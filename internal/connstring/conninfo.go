@@ -57,7 +57,11 @@ var libpqOnly = []string{
 
 // tlsVersions are libpq's names, in lower case.
 var tlsVersions = map[string]uint16{
-	"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13,
+	"":        0,
+	"tlsv1":   tls.VersionTLS10,
+	"tlsv1.1": tls.VersionTLS11,
+	"tlsv1.2": tls.VersionTLS12,
+	"tlsv1.3": tls.VersionTLS13,
 }
 
 // parse never returns pgconn's own error, which quotes the string.
@@ -66,16 +70,27 @@ func (c Conninfo) parse() (*pgconn.Config, error) {
 	if err == nil {
 		return config, nil
 	}
-	// pgconn matches a list of ports with hosts alone, and libpq with hostaddr too.
-	if onePort, err := pgconn.ParseConfig(string(c.With("port", "5432"))); err == nil && onePort.RuntimeParams["hostaddr"] != "" {
-		if config, err := pgconn.ParseConfig(string(c.With("host", onePort.RuntimeParams["hostaddr"]))); err == nil {
-			return config, nil
-		}
+	if config := c.parseWithAddressesAsHosts(); config != nil {
+		return config, nil
 	}
 	if cause := errors.Unwrap(err); cause != nil && !strings.Contains(err.Error(), "failed to parse as") {
 		return nil, fmt.Errorf("the conninfo cannot be used: %w", cause)
 	}
 	return nil, errors.New("the conninfo is not a valid libpq connection string or URI")
+}
+
+// parseWithAddressesAsHosts rescues a list of ports that goes with hostaddr, as
+// libpq allows: pgconn matches ports with hosts alone. It returns nil for any other failure.
+func (c Conninfo) parseWithAddressesAsHosts() *pgconn.Config {
+	onePort, err := pgconn.ParseConfig(string(c.With("port", "5432")))
+	if err != nil || onePort.RuntimeParams["hostaddr"] == "" {
+		return nil
+	}
+	config, err := pgconn.ParseConfig(string(c.With("host", onePort.RuntimeParams["hostaddr"])))
+	if err != nil {
+		return nil
+	}
+	return config
 }
 
 // Hosts lists the hosts in order.
@@ -87,7 +102,8 @@ func (c Conninfo) Hosts() ([]Host, error) {
 	if err := refuseUnenforced(config.RuntimeParams); err != nil {
 		return nil, err
 	}
-	if config, err = c.With("sslmode", "disable").parse(); err != nil { // or hosts may be listed twice
+	config, err = c.With("sslmode", "disable").parse() // or hosts may be listed twice
+	if err != nil {
 		return nil, err
 	}
 	hosts := []Host{{Name: config.Host, Port: config.Port}}
@@ -106,7 +122,8 @@ func (c Conninfo) Hosts() ([]Host, error) {
 		return nil, fmt.Errorf("the conninfo has %d hosts and %d hostaddr values", len(hosts), len(addresses))
 	}
 	for i, address := range addresses {
-		if hosts[i].Addr = address; address != "" && strings.HasPrefix(hosts[i].Name, "/") {
+		hosts[i].Addr = address
+		if address != "" && strings.HasPrefix(hosts[i].Name, "/") {
 			hosts[i].Name = address
 		}
 	}
@@ -138,7 +155,8 @@ func refuseUnenforced(params map[string]string) error {
 		}
 	}
 	if params["gssencmode"] == "require" || params["requiressl"] == "1" {
-		return errors.New("the conninfo sets gssencmode=require or requiressl, which walproxy cannot enforce; use sslmode")
+		return errors.New("the conninfo sets gssencmode=require or requiressl, " +
+			"which walproxy cannot enforce; use sslmode")
 	}
 	return nil
 }
@@ -151,7 +169,8 @@ var setting = regexp.MustCompile(`(?s)[^=]*=[\s\v]*(?:'(?:[^'\\]|\\.)*'|((?:[^\s
 func (c Conninfo) With(key, value string) Conninfo {
 	text := string(c)
 	if !strings.HasPrefix(text, "postgres://") && !strings.HasPrefix(text, "postgresql://") {
-		return Conninfo(closeLastValue(text) + " " + key + "='" + strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value) + "'")
+		escaped := strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value)
+		return Conninfo(closeLastValue(text) + " " + key + "='" + escaped + "'")
 	}
 	_, rest, _ := strings.Cut(text, "://")
 	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' { // a password may hold a "?"
@@ -173,7 +192,8 @@ func closeLastValue(text string) string {
 		return text
 	}
 	last := settings[len(settings)-1]
-	bareStart, bareEnd, end := last[2], last[3], last[1]
+	bareStart, bareEnd := last[2], last[3] // of a value without quotes; negative for a quoted one
+	end := last[1]
 	switch {
 	case bareStart < 0 || end < len(text):
 		return text
@@ -197,10 +217,12 @@ func (c Conninfo) Config(host Host) (*pgconn.Config, error) {
 	for _, fallback := range config.Fallbacks {
 		tlsConfigs = append(tlsConfigs, fallback.TLSConfig)
 	}
+	oldest := tlsVersions[strings.ToLower(config.RuntimeParams["ssl_min_protocol_version"])]
+	newest := tlsVersions[strings.ToLower(config.RuntimeParams["ssl_max_protocol_version"])]
 	for _, each := range tlsConfigs {
 		if each != nil {
-			each.MinVersion = max(tls.VersionTLS12, tlsVersions[strings.ToLower(config.RuntimeParams["ssl_min_protocol_version"])])
-			each.MaxVersion = tlsVersions[strings.ToLower(config.RuntimeParams["ssl_max_protocol_version"])]
+			each.MinVersion = max(tls.VersionTLS12, oldest)
+			each.MaxVersion = newest
 		}
 	}
 	for _, key := range libpqOnly {

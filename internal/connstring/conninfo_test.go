@@ -22,7 +22,8 @@ func TestHosts(t *testing.T) {
 			t.Errorf("%s: got %#v, %v", conninfo, got, err)
 		}
 		for _, host := range got {
-			if config, err := conninfo.Config(host); err != nil || config.Host != host.Name || config.Port != host.Port {
+			config, err := conninfo.Config(host)
+			if err != nil || config.Host != host.Name || config.Port != host.Port {
 				t.Errorf("%s has no config for %s: %v", conninfo, host, err)
 			}
 		}
@@ -42,7 +43,8 @@ func TestRefusalsKeepThePasswordSecret(t *testing.T) {
 		"password=hunter2 gssencmode=require":           "cannot enforce",
 		"password=hunter2 ssl_min_protocol_version=1.3": "not a TLS version",
 	} {
-		if _, err := conninfo.Hosts(); err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
+		_, err := conninfo.Hosts()
+		if err == nil || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: %v", conninfo, err)
 		}
 	}
@@ -51,8 +53,10 @@ func TestRefusalsKeepThePasswordSecret(t *testing.T) {
 // FuzzWith requires that With sets its keyword and changes nothing else.
 func FuzzWith(f *testing.F) {
 	for _, conninfo := range []string{
-		"", "password=", "password = YWJj=", `password=a\ b=`, `password=a\`, `password=\`, `password=a\\`, "password='a b=' user= ", "user=u\vpassword=",
-		"postgres://", "postgres://u:a?b@h", "postgres://u:a?b=c@h/db", "postgres://h/db?", "postgres://h/?password=a?", "postgres://h/d@b?user=u&",
+		"", "password=", "password = YWJj=", `password=a\ b=`, `password=a\`, `password=\`, `password=a\\`,
+		"password='a b=' user= ", "user=u\vpassword=",
+		"postgres://", "postgres://u:a?b@h", "postgres://u:a?b=c@h/db", "postgres://h/db?",
+		"postgres://h/?password=a?", "postgres://h/d@b?user=u&",
 	} {
 		f.Add(conninfo, `x'y\ z&=%`)
 	}
@@ -70,7 +74,8 @@ func FuzzWith(f *testing.F) {
 			t.Fatalf("%q: %v", Conninfo(text).With("application_name", value), err)
 		}
 		before.RuntimeParams["application_name"] = value
-		if after.Password != before.Password || after.User != before.User || after.Host != before.Host || after.Database != before.Database ||
+		if after.Password != before.Password || after.User != before.User ||
+			after.Host != before.Host || after.Database != before.Database ||
 			!maps.Equal(after.RuntimeParams, before.RuntimeParams) {
 			t.Fatalf("%q changes the rest", Conninfo(text).With("application_name", value))
 		}

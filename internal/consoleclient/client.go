@@ -23,7 +23,8 @@ type Client struct{ conn *pgconn.PgConn }
 
 // DialLocal connects through the socket in a data directory.
 func DialLocal(ctx context.Context, dir string) (*Client, error) {
-	config, err := pgconn.ParseConfig("host=/ port=5432 user=walproxy sslmode=disable channel_binding=disable target_session_attrs=any")
+	config, err := pgconn.ParseConfig(
+		"host=/ port=5432 user=walproxy sslmode=disable channel_binding=disable target_session_attrs=any")
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +33,8 @@ func DialLocal(ctx context.Context, dir string) (*Client, error) {
 	}
 	client, err := dial(ctx, connstring.Host{Name: dir, Port: 5432}, config)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the proxy of data_dir %s; is it running, and does this user own it? %w", dir, err)
+		return nil, fmt.Errorf("cannot reach the proxy of data_dir %s; is it running, and does this user own it? %w",
+			dir, err)
 	}
 	return client, nil
 }
@@ -51,7 +53,8 @@ func Dial(ctx context.Context, conninfo connstring.Conninfo) (*Client, error) {
 }
 
 func dial(ctx context.Context, host connstring.Host, config *pgconn.Config) (*Client, error) {
-	config.Database, config.MaxProtocolMessageBodyLen = consoleproto.Database, maxMessage
+	config.Database = consoleproto.Database
+	config.MaxProtocolMessageBodyLen = maxMessage
 	conn, err := pgclient.Connect(ctx, host, config)
 	if err != nil {
 		return nil, err

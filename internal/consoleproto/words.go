@@ -28,7 +28,8 @@ func Split(text string) ([]string, error) {
 		}
 		if quote != "'" && quote != `"` {
 			end := strings.IndexAny(text+" ", "; \t\r\n")
-			words, text = append(words, text[:end]), text[end:]
+			words = append(words, text[:end])
+			text = text[end:]
 			continue
 		}
 		var parts []string
@@ -37,7 +38,8 @@ func Split(text string) ([]string, error) {
 			if !closed {
 				return nil, errors.New("unterminated quoted string")
 			}
-			parts, text = append(parts, part), rest
+			parts = append(parts, part)
+			text = rest
 		}
 		words = append(words, strings.Join(parts, quote))
 	}

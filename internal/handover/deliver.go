@@ -74,7 +74,8 @@ func (d *delivery) step(ctx context.Context, view standbyView) (done bool, err e
 		return d.replays(ctx, view)
 	}
 	d.obstacle = fmt.Sprintf("the standby has flushed timeline %d up to %s, and %s holds timeline %d from %s to %s",
-		view.history.Timeline, view.flushed, d.source.host, d.source.history.Timeline, d.source.oldest, d.source.received)
+		view.history.Timeline, view.flushed,
+		d.source.host, d.source.history.Timeline, d.source.oldest, d.source.received)
 	if d.name == "" || (d.own != receiver{} && d.own != view.receiver) {
 		if err := d.attach(ctx, view); err != nil {
 			return false, err
@@ -113,7 +114,8 @@ func (d *delivery) replays(ctx context.Context, view standbyView) (bool, error) 
 	return true, nil
 }
 
-var errPaused = errors.New("the standby's replay is paused, which keeps it from connecting to the proxy: run pg_wal_replay_resume() on it")
+var errPaused = errors.New("the standby's replay is paused, which keeps it from connecting to the proxy: " +
+	"run pg_wal_replay_resume() on it")
 
 // unlessPassing lets the delivery outlast a proxy's restart, but not its refusal.
 func (d *delivery) unlessPassing(err error) error {
@@ -126,7 +128,9 @@ func (d *delivery) unlessPassing(err error) error {
 
 func (d *delivery) choose(ctx context.Context, view standbyView) error {
 	// Among equals, prefer the proxy that needs no change of settings.
-	first := slices.IndexFunc(d.fenced, func(p *proxy) bool { return p == d.source || (d.source == nil && d.streamsFrom(ctx, view, p)) })
+	first := slices.IndexFunc(d.fenced, func(p *proxy) bool {
+		return p == d.source || (d.source == nil && d.streamsFrom(ctx, view, p))
+	})
 	if first > 0 {
 		d.fenced[0], d.fenced[first] = d.fenced[first], d.fenced[0]
 	}
@@ -139,15 +143,21 @@ func (d *delivery) choose(ctx context.Context, view standbyView) error {
 	if chosen != nil {
 		source = d.fenced[slices.Index(all, chosen)]
 	}
-	if d.chosen = true; source != d.source {
-		d.source, d.name, d.own, d.checked = source, "", receiver{}, false
+	d.chosen = true
+	if source != d.source {
+		d.source = source
+		d.name = ""
+		d.own = receiver{}
+		d.checked = false
 	}
 	return nil
 }
 
 // attach finds or makes a name under which this standby, and no other, streams from the source.
 func (d *delivery) attach(ctx context.Context, view standbyView) error {
-	d.name, d.own, d.checked = view.receiver.name, view.receiver, false
+	d.name = view.receiver.name
+	d.own = view.receiver
+	d.checked = false
 	// To cross to another timeline it must replay, which its own settings may delay.
 	if view.history.Timeline == d.source.history.Timeline && d.streamsFrom(ctx, view, d.source) {
 		if count, err := d.source.clientsNamed(ctx, d.name); err == nil && count == 1 {
@@ -157,7 +167,8 @@ func (d *delivery) attach(ctx context.Context, view standbyView) error {
 	if view.paused {
 		return errPaused
 	}
-	d.name, d.own = "walproxy_handover_"+strings.ToLower(rand.Text()[:10]), receiver{}
+	d.name = "walproxy_handover_" + strings.ToLower(rand.Text()[:10])
+	d.own = receiver{}
 	if err := d.standby.pointAt(ctx, d.source, d.name); err != nil {
 		return err
 	}
@@ -181,7 +192,8 @@ func (d *delivery) check(ctx context.Context) error {
 	if err := d.choose(ctx, view); err != nil {
 		return err
 	}
-	if d.checked = d.source == source; d.checked {
+	d.checked = d.source == source
+	if d.checked {
 		d.say("releasing the WAL of %s to %q", source.host, d.name)
 	}
 	return nil

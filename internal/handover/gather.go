@@ -14,7 +14,9 @@ const stragglerGrace = time.Second
 
 // gather takes one step on all proxies at once, and returns the different ones
 // on which it succeeded. It fails if they are too few.
-func (h *handover) gather(ctx context.Context, verb string, proxies []*proxy, step func(context.Context, *proxy) error) ([]*proxy, error) {
+func (h *handover) gather(
+	ctx context.Context, verb string, proxies []*proxy, step func(context.Context, *proxy) error,
+) ([]*proxy, error) {
 	patience := h.Timeout
 	if h.AllowDataLoss { // leave time to go on without the silent ones
 		patience /= 4

@@ -48,7 +48,8 @@ func Run(ctx context.Context, options Options) error {
 	defer h.close()
 	limited, cancel := context.WithTimeout(ctx, h.Timeout)
 	defer cancel()
-	if err = h.standby.connect(limited); err == nil {
+	err = h.standby.connect(limited)
+	if err == nil {
 		err = h.run(limited)
 	}
 	switch {
@@ -64,7 +65,8 @@ func Run(ctx context.Context, options Options) error {
 func prepare(options Options) (h *handover, err error) {
 	switch {
 	case options.Need < 0 || options.Need > len(options.Proxies):
-		return nil, fmt.Errorf("--need is %d, and must be between 1 and the %d proxies named", options.Need, len(options.Proxies))
+		return nil, fmt.Errorf("--need is %d, and must be between 1 and the %d proxies named",
+			options.Need, len(options.Proxies))
 	case options.Timeout <= 0:
 		return nil, errors.New("--timeout must be above zero")
 	}
@@ -103,7 +105,9 @@ func (h *handover) run(ctx context.Context) error {
 		h.say("%s is not in recovery: there is nothing to hand over", h.standby.host)
 		return nil
 	}
-	reached, err := h.gather(ctx, "reach", h.proxies, func(ctx context.Context, p *proxy) error { return p.ask(ctx, "SHOW FENCE") })
+	reached, err := h.gather(ctx, "reach", h.proxies, func(ctx context.Context, p *proxy) error {
+		return p.ask(ctx, "SHOW FENCE")
+	})
 	if err == nil {
 		view, err = h.standby.observe(ctx)
 	}
@@ -119,7 +123,9 @@ func (h *handover) run(ctx context.Context) error {
 	for _, p := range reached {
 		timeline = max(timeline, p.newestTimeline)
 	}
-	fenced, err := h.gather(ctx, "fence", reached, func(ctx context.Context, p *proxy) error { return p.ask(ctx, "FENCE", timeline) })
+	fenced, err := h.gather(ctx, "fence", reached, func(ctx context.Context, p *proxy) error {
+		return p.ask(ctx, "FENCE", timeline)
+	})
 	for _, p := range fenced {
 		h.say("fenced %s, which holds timeline %d up to %s", p.host, p.history.Timeline, p.received)
 	}
@@ -127,20 +133,23 @@ func (h *handover) run(ctx context.Context) error {
 		view, err = h.deliver(ctx, fenced)
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nfenced proxies stay fenced: run the handover again, or lift the fences with `walproxy resume`", err)
+		return fmt.Errorf("%w\nfenced proxies stay fenced: "+
+			"run the handover again, or lift the fences with `walproxy resume`", err)
 	}
 	if view.history.Timeline < timeline {
 		h.say("warning: the fence is on timeline %d, which the standby has not reached; "+
 			"if its promotion gets no higher number, run `walproxy resume` on each proxy", timeline)
 	}
-	h.say("%s has flushed timeline %d up to %s, and may be promoted", h.standby.host, view.history.Timeline, view.flushed)
+	h.say("%s has flushed timeline %d up to %s, and may be promoted",
+		h.standby.host, view.history.Timeline, view.flushed)
 	return nil
 }
 
 func (h *handover) checkBeforeFencing(ctx context.Context, view standbyView, proxies []*proxy) error {
 	for _, p := range proxies {
 		if p.systemID != view.layout.SystemID {
-			return fmt.Errorf("%s and the standby are different clusters: their system identifiers are %d and %d", p.host, p.systemID, view.layout.SystemID)
+			return fmt.Errorf("%s and the standby are different clusters: their system identifiers are %d and %d",
+				p.host, p.systemID, view.layout.SystemID)
 		}
 	}
 	_, err := h.planner(view).compatible(ctx, holdings(proxies))

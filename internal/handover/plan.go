@@ -70,9 +70,11 @@ func (p planner) source(ctx context.Context, all []*holding) (*holding, error) {
 		if err != nil || missed == nil {
 			return candidate, err
 		}
-		reasons = append(reasons, fmt.Errorf("%s lacks WAL that %s holds up to %s", candidate.name, missed.name, missed.vouched))
+		reasons = append(reasons,
+			fmt.Errorf("%s lacks WAL that %s holds up to %s", candidate.name, missed.name, missed.vouched))
 	}
-	return wanted[0], p.risk(fmt.Errorf("no proxy holds all that may have been acknowledged: %w", errors.Join(reasons...)))
+	return wanted[0], p.risk(fmt.Errorf("no proxy holds all that may have been acknowledged: %w",
+		errors.Join(reasons...)))
 }
 
 // compatible returns the proxies whose WAL the standby can take or has passed.
@@ -111,9 +113,11 @@ func (p planner) conflict(ctx context.Context, h *holding) (conflict, err error)
 		if more, err := h.vouchesBeyond(ctx, fork); !more {
 			return nil, err
 		}
-		return fmt.Errorf("it left timeline %d at %s, and the proxy holds that timeline up to %s", theirs.Timeline, fork, h.vouched), nil
+		return fmt.Errorf("it left timeline %d at %s, and the proxy holds that timeline up to %s",
+			theirs.Timeline, fork, h.vouched), nil
 	}
-	return fmt.Errorf("its timeline %d and the proxy's timeline %d are different branches", ours.Timeline, theirs.Timeline), nil
+	return fmt.Errorf("its timeline %d and the proxy's timeline %d are different branches",
+		ours.Timeline, theirs.Timeline), nil
 }
 
 // isStale reports that flushed WAL, on the standby or another proxy, differs from
@@ -132,7 +136,8 @@ func (p planner) isStale(ctx context.Context, h *holding, all []*holding) (stale
 
 // unreplayed reports whether the standby has flushed whole records of a proxy's that it has yet to replay.
 func (p planner) unreplayed(ctx context.Context, h *holding) (bool, error) {
-	shared, from := *h, p.standby.replayed
+	shared := *h
+	from := p.standby.replayed
 	shared.vouched = min(h.vouched, p.standby.flushed)
 	if h.history.Timeline != p.standby.history.Timeline {
 		return false, nil
@@ -165,7 +170,8 @@ func (p planner) standbyDiffers(ctx context.Context, h *holding, from, to wal.LS
 
 // differs compares as much of a range as both still have.
 func (h *holding) differs(ctx context.Context, other *holding, from, to wal.LSN) (bool, error) {
-	if from = max(from, h.oldest, other.oldest); from >= to {
+	from = max(from, h.oldest, other.oldest)
+	if from >= to {
 		return false, nil
 	}
 	ours, err := h.digest(ctx, from, to)

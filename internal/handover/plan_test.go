@@ -66,23 +66,42 @@ func TestSource(t *testing.T) {
 		{"two recovered tails", plannerFor(first, "a"), one("ab|XYZ", "ab|c"), "no proxy holds all", true},
 		{"a recovered tail that the standby disproves", plannerFor(first, "abc"), one("ab|XYZ"), "", false},
 		{"the standby disproves one of two", plannerFor(first, "abc"), one("ab|XYZ", "ab|cd"), "ab|cd", false},
-		{"a standby that was given a lost tail", plannerFor(first, "abXYZ"), one("ab|XYZ", "abc"), "must be rebuilt", true},
+		{
+			"a standby that was given a lost tail", plannerFor(first, "abXYZ"), one("ab|XYZ", "abc"),
+			"must be rebuilt", true,
+		},
 
 		{"a newer timeline", plannerFor(first, "a"), append(one("abc||XY"), held(second, "abcd")), "abcd", false},
-		{"commits that a newer timeline dropped", plannerFor(first, "a"), append(one("abcX"), held(second, "abcd")), "no proxy holds all", true},
-		{"two branches", plannerFor(first, "a"), []*holding{held(second, "abcd"), held(sibling, "abX")}, "no proxy holds all", true},
-		{"a standby past the fork", plannerFor(first, "abcX"), []*holding{held(second, "abcd")}, "forked from that", true},
+		{
+			"commits that a newer timeline dropped", plannerFor(first, "a"), append(one("abcX"), held(second, "abcd")),
+			"no proxy holds all", true,
+		},
+		{
+			"two branches", plannerFor(first, "a"), []*holding{held(second, "abcd"), held(sibling, "abX")},
+			"no proxy holds all", true,
+		},
+		{
+			"a standby past the fork", plannerFor(first, "abcX"), []*holding{held(second, "abcd")},
+			"forked from that", true,
+		},
 		{"half a record past the fork", plannerFor(first, "abc.."), []*holding{held(second, "abcd")}, "abcd", false},
 		{"a standby on a newer timeline", plannerFor(second, "abcd"), one("ab", "abc..", "abc||XY"), "", false},
-		{"commits that the standby's timeline dropped", plannerFor(second, "abcd"), one("abc|X"), "it left timeline 1", true},
-		{"a standby on another branch", plannerFor(sibling, "abX"), []*holding{held(second, "abcd")}, "different branches", true},
+		{
+			"commits that the standby's timeline dropped", plannerFor(second, "abcd"), one("abc|X"),
+			"it left timeline 1", true,
+		},
+		{
+			"a standby on another branch", plannerFor(sibling, "abX"), []*holding{held(second, "abcd")},
+			"different branches", true,
+		},
 	} {
 		source, err := c.planner.source(t.Context(), c.proxies)
 		var got string
 		if source != nil {
 			got = source.name
 		}
-		if c.refused && (err == nil || !strings.Contains(err.Error(), c.want)) || !c.refused && (err != nil || got != c.want) {
+		if c.refused && (err == nil || !strings.Contains(err.Error(), c.want)) ||
+			!c.refused && (err != nil || got != c.want) {
 			t.Errorf("%s: got %q, %v; want %q", c.name, got, err, c.want)
 		}
 
@@ -95,7 +114,8 @@ func TestSource(t *testing.T) {
 }
 
 func TestAFailedDigestIsNoVerdict(t *testing.T) {
-	broken, failure := held(first, "ab|XYZ"), errors.New("gone")
+	broken := held(first, "ab|XYZ")
+	failure := errors.New("gone")
 	broken.digest = func(context.Context, wal.LSN, wal.LSN) (summary, error) { return summary{}, failure }
 	for _, standby := range []string{"", "abc"} {
 		p := plannerFor(first, standby)

@@ -33,11 +33,13 @@ func holdings(proxies []*proxy) (all []*holding) {
 // run connects anew after any failure.
 func (p *proxy) run(ctx context.Context, command string, arguments ...any) (rows []consoleclient.Row, err error) {
 	if p.client == nil {
-		if p.client, err = consoleclient.Dial(ctx, p.conninfo); err != nil {
+		p.client, err = consoleclient.Dial(ctx, p.conninfo)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if rows, err = p.client.Run(ctx, command, arguments...); err != nil {
+	rows, err = p.client.Run(ctx, command, arguments...)
+	if err != nil {
 		p.close()
 		return nil, fmt.Errorf("%s: %s: %w", p.host, command, err)
 	}
@@ -80,10 +82,17 @@ func (p *proxy) ask(ctx context.Context, command string, arguments ...any) error
 		return at
 	}
 	history, err := wal.ParseHistory(uint32(number("timeline", 32)), []byte(row["history"]))
-	p.instance, p.systemID, p.newestTimeline = row["instance"], number("system_id", 64), uint32(number("newest_timeline", 32))
+	p.instance = row["instance"]
+	p.systemID = number("system_id", 64)
+	p.newestTimeline = uint32(number("newest_timeline", 32))
 	p.holding = holding{
-		name: p.host.String(), history: history, digest: p.summarize,
-		oldest: position("oldest_lsn"), confirmed: position("confirmed_lsn"), vouched: position("vouched_lsn"), received: position("received_lsn"),
+		name:      p.host.String(),
+		history:   history,
+		digest:    p.summarize,
+		oldest:    position("oldest_lsn"),
+		confirmed: position("confirmed_lsn"),
+		vouched:   position("vouched_lsn"),
+		received:  position("received_lsn"),
 	}
 	if err := errors.Join(append(problems, err)...); err != nil {
 		return fmt.Errorf("%s: %s: the reply is malformed: %w", p.host, command, err)

@@ -35,7 +35,8 @@ type autoConf map[string]string
 
 func (s *standby) readAutoConf(ctx context.Context) (autoConf, error) {
 	rows, err := s.query(ctx, "reading its settings",
-		"select lower(name), setting from pg_file_settings where sourcefile like '%/postgresql.auto.conf' and name is not null order by seqno")
+		"select lower(name), setting from pg_file_settings "+
+			"where sourcefile like '%/postgresql.auto.conf' and name is not null order by seqno")
 	conf := autoConf{}
 	for _, row := range rows {
 		conf[row[0]] = row[len(row)-1]
@@ -49,7 +50,9 @@ func (conf autoConf) originals() (originals autoConf, changed bool, err error) {
 	if _, encoded, found := strings.Cut(conf[conninfoSetting], "sslpassword="+originalsTag); found {
 		text, err := base64.RawURLEncoding.DecodeString(encoded)
 		if err != nil || json.Unmarshal(text, &originals) != nil {
-			return nil, true, errors.New("the standby's primary_conninfo is an earlier handover's, and has been edited: set it anew by hand")
+			return nil, true, errors.New(
+				"the standby's primary_conninfo is an earlier handover's, and has been edited: " +
+					"set it anew by hand")
 		}
 		return originals, true, nil
 	}
@@ -84,7 +87,8 @@ func (s *standby) pointAt(ctx context.Context, p *proxy, name string) error {
 	}
 	fixed, err := s.onCommandLine(ctx, conninfoSetting)
 	if fixed {
-		return errors.New("the standby's primary_conninfo is set on its command line, so it cannot be pointed at the proxy")
+		return errors.New("the standby's primary_conninfo is set on its command line, " +
+			"so it cannot be pointed at the proxy")
 	}
 	if err != nil {
 		return err
@@ -110,8 +114,14 @@ func temporaryConninfo(p *proxy, name string, originals autoConf) (string, error
 	if err != nil {
 		return "", err
 	}
-	conninfo := p.conninfo.With("host", p.host.Name).With("port", strconv.Itoa(int(p.host.Port))).With("user", login.User).
-		With("password", login.Password).With("application_name", name).With("target_session_attrs", "any").With("sslpassword", "")
+	conninfo := p.conninfo.
+		With("host", p.host.Name).
+		With("port", strconv.Itoa(int(p.host.Port))).
+		With("user", login.User).
+		With("password", login.Password).
+		With("application_name", name).
+		With("target_session_attrs", "any").
+		With("sslpassword", "")
 	text, err := json.Marshal(originals)
 	// Last and unquoted, because a walreceiver keeps only the first 1023 bytes.
 	return strings.TrimSuffix(string(conninfo), "''") + originalsTag + base64.RawURLEncoding.EncodeToString(text), err
@@ -197,7 +207,8 @@ func (s *standby) alter(ctx context.Context, name string, conf map[string]string
 }
 
 func (s *standby) onCommandLine(ctx context.Context, name string) (bool, error) {
-	row, err := s.row(ctx, "reading its settings", "select source from pg_settings where name = "+pgclient.Literal(name), 1)
+	sql := "select source from pg_settings where name = " + pgclient.Literal(name)
+	row, err := s.row(ctx, "reading its settings", sql, 1)
 	return err == nil && row[0] == "command line", err
 }
 
@@ -208,7 +219,8 @@ func (s *standby) reload(ctx context.Context, name string, applied func(value st
 	before, err := s.row(ctx, purpose, "select pg_conf_load_time(), pg_reload_conf()", 2)
 	for err == nil {
 		var now []string
-		now, err = s.row(ctx, purpose, fmt.Sprintf("select pg_conf_load_time(), current_setting(%s), pg_sleep(0.002)", pgclient.Literal(name)), 3)
+		sql := fmt.Sprintf("select pg_conf_load_time(), current_setting(%s), pg_sleep(0.002)", pgclient.Literal(name))
+		now, err = s.row(ctx, purpose, sql, 3)
 		if err == nil && now[0] != before[0] && (applied == nil || applied(now[1])) {
 			break
 		}

@@ -18,9 +18,18 @@ const lockKey = 0x77616C70726F7879
 // session keeps passwords in our statements out of the server's log and
 // statistics, and undoes any settings of the role that would get in the way.
 var session = map[string]string{
-	"log_statement": "none", "log_replication_commands": "off", "log_min_error_statement": "panic", "log_min_duration_statement": "-1",
-	"log_min_duration_sample": "-1", "log_transaction_sample_rate": "0", "track_activities": "off", "pg_stat_statements.track": "none",
-	"statement_timeout": "0", "lock_timeout": "0", "standard_conforming_strings": "on", "search_path": "pg_catalog",
+	"log_statement":               "none",
+	"log_replication_commands":    "off",
+	"log_min_error_statement":     "panic",
+	"log_min_duration_statement":  "-1",
+	"log_min_duration_sample":     "-1",
+	"log_transaction_sample_rate": "0",
+	"track_activities":            "off",
+	"pg_stat_statements.track":    "none",
+	"statement_timeout":           "0",
+	"lock_timeout":                "0",
+	"standard_conforming_strings": "on",
+	"search_path":                 "pg_catalog",
 }
 
 // standby is the connection to the server that is to be promoted. It is of the
@@ -62,7 +71,8 @@ func (v standbyView) reached(h *holding) bool {
 // missedFork returns an error if the standby has replayed past the start of a proxy's timeline.
 func (v standbyView) missedFork(h *holding) error {
 	if fork, behind := h.history.Shared(v.history.Timeline); behind && v.replayed > fork {
-		return fmt.Errorf("it has replayed timeline %d up to %s, and timeline %d forked from that at %s", v.history.Timeline, v.replayed, h.history.Timeline, fork)
+		return fmt.Errorf("it has replayed timeline %d up to %s, and timeline %d forked from that at %s",
+			v.history.Timeline, v.replayed, h.history.Timeline, fork)
 	}
 	return nil
 }
@@ -74,14 +84,16 @@ func (s *standby) connect(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("--standby: %w", err)
 	}
-	if s.conn, err = pgclient.Connect(ctx, s.host, config); err != nil {
+	s.conn, err = pgclient.Connect(ctx, s.host, config)
+	if err != nil {
 		return fmt.Errorf("--standby: %w", err)
 	}
 	switch {
 	case s.conn.Role() != "":
 		return fmt.Errorf("--standby: %s is a walproxy, not PostgreSQL", s.host)
 	case s.conn.ParameterStatus("is_superuser") != "on":
-		return fmt.Errorf("--standby: %q is not a superuser on %s, and could neither read its WAL nor change its settings", config.User, s.host)
+		return fmt.Errorf("--standby: %q is not a superuser on %s, "+
+			"and could neither read its WAL nor change its settings", config.User, s.host)
 	}
 	setup := fmt.Sprintf("set idle_session_timeout = %d;", min(s.idleLimit, 24*time.Hour).Milliseconds())
 	for name, value := range session {
@@ -90,7 +102,8 @@ func (s *standby) connect(ctx context.Context) error {
 	if _, err := s.query(ctx, "setting up the session", setup); err != nil {
 		return err
 	}
-	if _, err := s.query(ctx, "waiting for another handover to end", fmt.Sprintf("select pg_advisory_lock(%d)", lockKey)); err != nil {
+	lock := fmt.Sprintf("select pg_advisory_lock(%d)", lockKey)
+	if _, err := s.query(ctx, "waiting for another handover to end", lock); err != nil {
 		return err
 	}
 	left, err := s.hasChanges(ctx)
@@ -147,15 +160,22 @@ func (s *standby) observe(ctx context.Context) (view standbyView, err error) {
 	segment, _ := strconv.ParseInt(row[3], 10, 64) // Validate refuses the zero
 	page, _ := strconv.ParseInt(row[4], 10, 64)
 	view = standbyView{
-		layout: wal.Layout{SystemID: id.SystemID, SegmentSize: segment, PageSize: page}, history: id.History, flushed: id.Flushed, replayed: replayed,
-		promoted: row[0] == "f", paused: row[1] == "t", heldBack: row[9] == "t", receiver: receiver{row[5], row[6], row[7], row[8]},
+		layout:   wal.Layout{SystemID: id.SystemID, SegmentSize: segment, PageSize: page},
+		history:  id.History,
+		flushed:  id.Flushed,
+		replayed: replayed,
+		promoted: row[0] == "f",
+		paused:   row[1] == "t",
+		heldBack: row[9] == "t",
+		receiver: receiver{row[5], row[6], row[7], row[8]},
 	}
 	return view, errors.Join(replayedErr, view.layout.Validate())
 }
 
 func (s *standby) digest(ctx context.Context, file string, offset, size int64) (string, error) {
 	row, err := s.row(ctx, "reading its WAL",
-		fmt.Sprintf("select encode(sha256(pg_read_binary_file(%s, %d, %d, true)), 'hex')", pgclient.Literal("pg_wal/"+file), offset, size), 1)
+		fmt.Sprintf("select encode(sha256(pg_read_binary_file(%s, %d, %d, true)), 'hex')",
+			pgclient.Literal("pg_wal/"+file), offset, size), 1)
 	if err != nil {
 		return "", err
 	}

@@ -1,6 +1,7 @@
 package lineage
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,7 +10,10 @@ import (
 )
 
 func descendant(parent wal.History, timeline uint32, at wal.LSN) wal.History {
-	return wal.History{Timeline: timeline, Forks: append(parent.Forks[:len(parent.Forks):len(parent.Forks)], wal.Fork{Timeline: parent.Timeline, At: at})}
+	return wal.History{
+		Timeline: timeline,
+		Forks:    append(slices.Clip(parent.Forks), wal.Fork{Timeline: parent.Timeline, At: at}),
+	}
 }
 
 func primaryAt(history wal.History, flushed wal.LSN) Candidate {
@@ -22,8 +26,10 @@ func TestJudgeUpstream(t *testing.T) {
 	ours := Lineage{SystemID: 7, History: second, NewestTimeline: 2, Confirmed: 200}
 	sawThird := ours
 	sawThird.NewestTimeline = 3
-	stranger, standby := primaryAt(second, 200), primaryAt(second, 200)
-	stranger.SystemID, standby.InRecovery = 8, true
+	stranger := primaryAt(second, 200)
+	standby := primaryAt(second, 200)
+	stranger.SystemID = 8
+	standby.InRecovery = true
 
 	for _, c := range []struct {
 		name    string
@@ -40,7 +46,10 @@ func TestJudgeUpstream(t *testing.T) {
 		{"deposed by one not yet followed", sawThird, primaryAt(second, 900), true, "deposed by timeline 3"},
 		{"a sibling", ours, primaryAt(descendant(first, 3, 100), 900), true, "lacks this proxy's timeline 2"},
 		{"a namesake", ours, primaryAt(descendant(first, 2, 108), 900), true, "lacks this proxy's timeline 2"},
-		{"a namesake's child", ours, primaryAt(descendant(descendant(first, 2, 108), 3, 300), 900), true, "lacks this proxy's timeline 2"},
+		{
+			"a namesake's child", ours, primaryAt(descendant(descendant(first, 2, 108), 3, 300), 900), true,
+			"lacks this proxy's timeline 2",
+		},
 		{"another cluster", ours, stranger, false, "another cluster"},
 		{"a standby alone", ours, standby, false, ""},
 		{"a standby among several", ours, standby, true, "in recovery"},
@@ -58,7 +67,10 @@ func TestJudgeUpstream(t *testing.T) {
 func TestBestUpstreamIsTheFirstOnTheNewestTimeline(t *testing.T) {
 	first := wal.History{Timeline: 1}
 	second := descendant(first, 2, 100)
-	if got := Best([]Candidate{primaryAt(first, 900), primaryAt(second, 101), primaryAt(second, 102), primaryAt(first, 901)}); got != 1 {
+	candidates := []Candidate{
+		primaryAt(first, 900), primaryAt(second, 101), primaryAt(second, 102), primaryAt(first, 901),
+	}
+	if got := Best(candidates); got != 1 {
 		t.Errorf("chose %+v", got)
 	}
 }

@@ -19,8 +19,15 @@ const mostScrapes = 8
 // Handler serves what collect reports, and the usual metrics of a Go process.
 func Handler(collect func(*Scrape)) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector(collect), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: mostScrapes})
+	registry.MustRegister(
+		collector(collect),
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
+		ErrorHandling:       promhttp.ContinueOnError,
+		MaxRequestsInFlight: mostScrapes,
+	})
 }
 
 type collector func(*Scrape)
@@ -41,7 +48,7 @@ type Scrape struct {
 
 // Gauge reports a value that can rise and fall.
 func (s *Scrape) Gauge(name, help string, value float64, labels ...string) {
-	s.out <- prometheus.MustNewConstMetric(s.describe(name, help, labels), prometheus.GaugeValue, value, labelValues(labels)...)
+	s.sample(prometheus.GaugeValue, name, help, value, labels)
 }
 
 // Flag reports a gauge that is 1 or 0.
@@ -55,7 +62,11 @@ func (s *Scrape) Flag(name, help string, set bool, labels ...string) {
 
 // Counter reports a total since the process started.
 func (s *Scrape) Counter(name, help string, value float64, labels ...string) {
-	s.out <- prometheus.MustNewConstMetric(s.describe(name, help, labels), prometheus.CounterValue, value, labelValues(labels)...)
+	s.sample(prometheus.CounterValue, name, help, value, labels)
+}
+
+func (s *Scrape) sample(kind prometheus.ValueType, name, help string, value float64, labels []string) {
+	s.out <- prometheus.MustNewConstMetric(s.describe(name, help, labels), kind, value, labelValues(labels)...)
 }
 
 func (s *Scrape) describe(name, help string, labels []string) *prometheus.Desc {

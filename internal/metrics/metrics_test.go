@@ -19,8 +19,12 @@ func TestExposition(t *testing.T) {
 		m.Flag("named", "Help.", true, "name", "a\"}\n\\\xff")
 	}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	for _, line := range []string{
-		`walproxy_wait_seconds_bucket{le="0.0005"} 1`, `walproxy_wait_seconds_bucket{le="0.001"} 2`, `walproxy_wait_seconds_bucket{le="10"} 3`,
-		`walproxy_wait_seconds_bucket{le="+Inf"} 4`, `walproxy_wait_seconds_sum 60.002000001`, `walproxy_named{name="a\"}\n\\?"} 1`,
+		`walproxy_wait_seconds_bucket{le="0.0005"} 1`,
+		`walproxy_wait_seconds_bucket{le="0.001"} 2`,
+		`walproxy_wait_seconds_bucket{le="10"} 3`,
+		`walproxy_wait_seconds_bucket{le="+Inf"} 4`,
+		`walproxy_wait_seconds_sum 60.002000001`,
+		`walproxy_named{name="a\"}\n\\?"} 1`,
 	} {
 		if !strings.Contains(response.Body.String(), "\n"+line+"\n") {
 			t.Errorf("%s is missing from\n%s", line, response.Body)

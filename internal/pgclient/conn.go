@@ -61,7 +61,9 @@ func Dial(ctx context.Context, c connstring.Conninfo, host connstring.Host, para
 }
 
 // DialTap is Dial for a tap, which takes the password that is used for its primary.
-func DialTap(ctx context.Context, c connstring.Conninfo, tap, primary connstring.Host, params map[string]string) (*Conn, error) {
+func DialTap(
+	ctx context.Context, c connstring.Conninfo, tap, primary connstring.Host, params map[string]string,
+) (*Conn, error) {
 	config, err := ReplicationConfig(c, primary, nil)
 	if err != nil {
 		return nil, err

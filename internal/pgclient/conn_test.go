@@ -20,14 +20,20 @@ func TestEachHostHasItsOwnPasswordAndTLSName(t *testing.T) {
 	if err := os.WriteFile(passfile, []byte(lines), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	conninfo := connstring.Conninfo("postgres://u@a:1,b:2/postgres?sslmode=verify-full&ssl_min_protocol_version=tlsv1.3").With("passfile", passfile)
-	for host, password := range map[connstring.Host]string{{Name: "a", Port: 1}: "first", {Name: "b", Port: 2}: `se:co\nd`} {
+	uri := "postgres://u@a:1,b:2/postgres?sslmode=verify-full&ssl_min_protocol_version=tlsv1.3"
+	conninfo := connstring.Conninfo(uri).With("passfile", passfile)
+	for host, password := range map[connstring.Host]string{
+		{Name: "a", Port: 1}: "first",
+		{Name: "b", Port: 2}: `se:co\nd`,
+	} {
 		config, err := ReplicationConfig(conninfo, host, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if config.Password != password || config.TLSConfig.ServerName != host.Name || config.TLSConfig.MinVersion != tls.VersionTLS13 {
-			t.Errorf("%s gets password %q, TLS name %q and least version %#x", host, config.Password, config.TLSConfig.ServerName, config.TLSConfig.MinVersion)
+		if config.Password != password || config.TLSConfig.ServerName != host.Name ||
+			config.TLSConfig.MinVersion != tls.VersionTLS13 {
+			t.Errorf("%s gets password %q, TLS name %q and least version %#x",
+				host, config.Password, config.TLSConfig.ServerName, config.TLSConfig.MinVersion)
 		}
 	}
 }
@@ -38,18 +44,22 @@ func TestWhatLibpqTakesConnects(t *testing.T) {
 	const password = `a b'c\d"e@f:g/h?i=j&%é=`
 	server.SQL(fmt.Sprintf("alter role %s password $$%s$$", testbed.User, password))
 	direct := connstring.Conninfo(testbed.Conninfo(server)).With("password", password)
-	settings, err := os.ReadFile(filepath.Join(bed.BaseBackup("backup", server, testbed.Args("-R", "-d", string(direct))), "postgresql.auto.conf"))
+	backup := bed.BaseBackup("backup", server, testbed.Args("-R", "-d", string(direct)))
+	settings, err := os.ReadFile(filepath.Join(backup, "postgresql.auto.conf"))
 	bed.Must(err)
 	written := regexp.MustCompile(`primary_conninfo = '(.*)'`).FindSubmatch(settings)[1]
 
 	for _, conninfo := range []connstring.Conninfo{
 		connstring.Conninfo(strings.NewReplacer(`''`, `'`, `\\`, `\`).Replace(string(written))),
-		direct + " keepalives=1 keepalives_idle=5 tcp_user_timeout=9000 client_encoding=auto fallback_application_name=x " +
+		direct + " keepalives=1 keepalives_idle=5 tcp_user_timeout=9000 client_encoding=auto " +
+			"fallback_application_name=x " +
 			"options='-c statement_timeout=0' target_session_attrs=read-write replication=database application_name=",
 		direct + " host=primary.invalid hostaddr=127.0.0.1",
-		connstring.Conninfo(fmt.Sprintf("postgresql://%s:%s@%s", testbed.User, `a%20b'c\d"e%40f:g%2Fh?i=j&%25é=`, server.Addr())),
+		connstring.Conninfo(fmt.Sprintf("postgresql://%s:%s@%s",
+			testbed.User, `a%20b'c\d"e%40f:g%2Fh?i=j&%25é=`, server.Addr())),
 	} {
-		bed.Run("psql", string(conninfo.With("dbname", "postgres")), "-Xc", "select") // libpq is the judge of what is valid
+		// libpq is the judge of what is valid.
+		bed.Run("psql", string(conninfo.With("dbname", "postgres")), "-Xc", "select")
 		hosts, err := conninfo.Hosts()
 		bed.Must(err)
 		conn, err := Dial(t.Context(), conninfo, hosts[0], nil)

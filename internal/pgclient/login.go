@@ -23,7 +23,9 @@ func ConfigFor(c connstring.Conninfo, host connstring.Host, login Login) (*pgcon
 	if err != nil {
 		return nil, err
 	}
-	config.User, config.Password, config.Database = login.User, login.Password, login.Params["database"]
+	config.User = login.User
+	config.Password = login.Password
+	config.Database = login.Params["database"]
 	config.SSLCertMode = "disable"
 	config.RuntimeParams = maps.Clone(login.Params)
 	return config, nil

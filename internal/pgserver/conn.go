@@ -44,7 +44,12 @@ type Conn struct {
 }
 
 func newConn(socket net.Conn, local bool) *Conn {
-	c := &Conn{Params: map[string]string{}, Local: local, netConn: socket, in: bufio.NewReaderSize(socket, startupBuffer)}
+	c := &Conn{
+		Params:  map[string]string{},
+		Local:   local,
+		netConn: socket,
+		in:      bufio.NewReaderSize(socket, startupBuffer),
+	}
 	c.SetMessageLimit(defaultMessageLimit)
 	return c
 }

@@ -19,7 +19,11 @@ func connPair(t *testing.T) (*Conn, net.Conn) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	client := must(net.Dial("tcp", listener.Addr().String()))
 	socket := must(listener.Accept())
-	t.Cleanup(func() { _, _, _ = client.Close(), socket.Close(), listener.Close() })
+	t.Cleanup(func() {
+		client.Close()
+		socket.Close()
+		listener.Close()
+	})
 	return newConn(socket, false), client
 }
 
@@ -68,7 +72,8 @@ func TestSendRows(t *testing.T) {
 	}
 	check(t, c.SendRows(columns, [][]any{{nil, "", []byte{0xff}, 7, int64(-1)}}, "SHOW"))
 	frontend := pgproto3.NewFrontend(client, client)
-	if fields := must(frontend.Receive()).(*pgproto3.RowDescription).Fields; fields[0].DataTypeOID != 25 || fields[3].DataTypeOID != 23 || fields[4].DataTypeOID != 20 {
+	fields := must(frontend.Receive()).(*pgproto3.RowDescription).Fields
+	if fields[0].DataTypeOID != 25 || fields[3].DataTypeOID != 23 || fields[4].DataTypeOID != 20 {
 		t.Errorf("got %+v", fields)
 	}
 	for _, want := range []pgproto3.BackendMessage{
@@ -91,7 +96,8 @@ func TestSendError(t *testing.T) {
 		&upstream: upstream,
 	} {
 		check(t, c.SendError(err))
-		want.Severity, want.SeverityUnlocalized = "ERROR", "ERROR"
+		want.Severity = "ERROR"
+		want.SeverityUnlocalized = "ERROR"
 		if got := nextError(frontend); !reflect.DeepEqual(got, &want) {
 			t.Errorf("got %#v", got)
 		}
@@ -100,7 +106,8 @@ func TestSendError(t *testing.T) {
 
 func TestNothingFollowsHalfAMessage(t *testing.T) {
 	socket, client := net.Pipe()
-	c, sent := newConn(socket, false), make(chan error)
+	c := newConn(socket, false)
+	sent := make(chan error)
 	go func() { sent <- c.Send(&pgproto3.CopyData{Data: []byte("wal")}) }()
 	must(client.Read(make([]byte, 5)))
 	c.Fatal(errors.New("the client has stopped reading"))
@@ -120,7 +127,10 @@ func TestReplication(t *testing.T) {
 	mode := func(value string) (Mode, error) {
 		return (&Conn{Params: map[string]string{"replication": value}}).Replication()
 	}
-	for value, want := range map[string]Mode{"true": Physical, "YES": Physical, "on": Physical, "1": Physical, "t": Physical, "database": Logical, "off": SQL, "0": SQL} {
+	for value, want := range map[string]Mode{
+		"true": Physical, "YES": Physical, "on": Physical, "1": Physical, "t": Physical,
+		"database": Logical, "off": SQL, "0": SQL,
+	} {
 		if got, err := mode(value); got != want || err != nil {
 			t.Errorf("%q gives %v, %v", value, got, err)
 		}
@@ -136,7 +146,11 @@ func TestReplication(t *testing.T) {
 }
 
 func TestApplicationName(t *testing.T) {
-	for name, want := range map[string]string{"a b": "a b", "é\n": `\xc3\xa9\x0a`, strings.Repeat("x", 99): strings.Repeat("x", 63)} {
+	for name, want := range map[string]string{
+		"a b":                   "a b",
+		"é\n":                   `\xc3\xa9\x0a`,
+		strings.Repeat("x", 99): strings.Repeat("x", 63),
+	} {
 		if got := (&Conn{Params: map[string]string{"application_name": name}}).ApplicationName(); got != want {
 			t.Errorf("%q gives %q", name, got)
 		}

@@ -58,16 +58,28 @@ func errorResponse(severity string, err error) *pgproto3.ErrorResponse {
 		response = pgproto3.ErrorResponse{Code: refused.Code, Message: cString(refused.Message)}
 	case errors.As(err, &upstream):
 		response = pgproto3.ErrorResponse{
-			Code: upstream.Code, Message: upstream.Message, Detail: upstream.Detail, Hint: upstream.Hint,
-			Position: upstream.Position, InternalPosition: upstream.InternalPosition, InternalQuery: upstream.InternalQuery,
-			Where: upstream.Where, SchemaName: upstream.SchemaName, TableName: upstream.TableName,
-			ColumnName: upstream.ColumnName, DataTypeName: upstream.DataTypeName, ConstraintName: upstream.ConstraintName,
-			File: upstream.File, Line: upstream.Line, Routine: upstream.Routine,
+			Code:             upstream.Code,
+			Message:          upstream.Message,
+			Detail:           upstream.Detail,
+			Hint:             upstream.Hint,
+			Position:         upstream.Position,
+			InternalPosition: upstream.InternalPosition,
+			InternalQuery:    upstream.InternalQuery,
+			Where:            upstream.Where,
+			SchemaName:       upstream.SchemaName,
+			TableName:        upstream.TableName,
+			ColumnName:       upstream.ColumnName,
+			DataTypeName:     upstream.DataTypeName,
+			ConstraintName:   upstream.ConstraintName,
+			File:             upstream.File,
+			Line:             upstream.Line,
+			Routine:          upstream.Routine,
 		}
 	default:
 		response = pgproto3.ErrorResponse{Code: pgerrcode.InternalError, Message: cString(err.Error())}
 	}
-	response.Severity, response.SeverityUnlocalized = severity, severity
+	response.Severity = severity
+	response.SeverityUnlocalized = severity
 	return &response
 }
 

@@ -81,7 +81,9 @@ func aliceWithTLS(t testing.TB) config.Access {
 func selfSigned(t testing.TB, name string) (certFile, keyFile string) {
 	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{{127, 0, 0, 1}}, NotAfter: time.Now().Add(time.Hour),
+		Subject:     pkix.Name{CommonName: name},
+		IPAddresses: []net.IP{{127, 0, 0, 1}},
+		NotAfter:    time.Now().Add(time.Hour),
 	}
 	write := func(kind string, der []byte) string {
 		path := filepath.Join(t.TempDir(), "file.pem")
@@ -96,11 +98,15 @@ func selfSigned(t testing.TB, name string) (certFile, keyFile string) {
 func describe(_ context.Context, c *Conn) {
 	for err := c.Ready(map[string]string{"server_version": "18.0"}); err == nil; {
 		var message pgproto3.FrontendMessage
-		if message, err = c.Receive(); err != nil {
+		message, err = c.Receive()
+		if err != nil {
 			c.Fatal(err)
 		} else if _, ok := message.(*pgproto3.Query); ok {
 			row := fmt.Sprintf("%s admin=%t %T", c.User.Name, c.User.Admin, c.NetConn())
-			err = errors.Join(c.SendRows([]Column{Text("who")}, [][]any{{row}}, "WHO"), c.Send(&pgproto3.ReadyForQuery{TxStatus: 'I'}))
+			err = c.SendRows([]Column{Text("who")}, [][]any{{row}}, "WHO")
+			if err == nil {
+				err = c.Send(&pgproto3.ReadyForQuery{TxStatus: 'I'})
+			}
 		}
 	}
 }
@@ -136,7 +142,9 @@ func startOn(t *testing.T, listener net.Listener, access config.Access, handle f
 	go func() { served <- serve(ctx, listener, handle) }()
 	f.stop = sync.OnceFunc(func() {
 		cancel()
-		if err, stats := <-served, f.Stats(); err != nil || stats.Connections+stats.Logins+f.overflow.value()+len(f.registry.conns) != 0 {
+		err := <-served
+		stats := f.Stats()
+		if err != nil || stats.Connections+stats.Logins+f.overflow.value()+len(f.registry.conns) != 0 {
 			t.Errorf("Serve returned %v with %+v", err, stats)
 		}
 		for _, entry := range logs.All() {
@@ -153,11 +161,13 @@ func startOn(t *testing.T, listener net.Listener, access config.Access, handle f
 func (f *fixture) connect(options string) (*pgconn.PgConn, error) {
 	host, port, err := net.SplitHostPort(f.listener.Addr().String())
 	if err != nil {
-		host, port = filepath.Dir(f.listener.Addr().String()), "5432"
+		host = filepath.Dir(f.listener.Addr().String())
+		port = "5432"
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	client, err := pgconn.Connect(ctx, fmt.Sprintf("host=%s port=%s user=alice password=%s sslmode=disable %s", host, port, password, options))
+	client, err := pgconn.Connect(ctx, fmt.Sprintf("host=%s port=%s user=alice password=%s sslmode=disable %s",
+		host, port, password, options))
 	if err == nil {
 		f.t.Cleanup(func() { _ = client.Conn().Close() })
 	}

@@ -56,7 +56,8 @@ func (s *Server) admit(socket net.Conn, local bool) *login {
 	limits := l.policy.limits
 	switch {
 	case !local && s.connections.value()+s.logins.value()+s.overflow.value() >= s.maxSockets:
-		l.turnAway(Errorf(pgerrcode.TooManyConnections, "sorry, too many clients already (the limit on open files allows %d)", s.maxSockets))
+		l.turnAway(Errorf(pgerrcode.TooManyConnections,
+			"sorry, too many clients already (the limit on open files allows %d)", s.maxSockets))
 		return nil
 	case local || l.moveTo(&s.logins, limits.MaxLogins):
 		_ = socket.SetDeadline(time.Now().Add(limits.LoginTimeout))
@@ -94,7 +95,8 @@ func (l *login) leave() {
 
 // checkLimits refuses a client before any work is spent on its password.
 func (l *login) checkLimits() error {
-	s, limits := l.server, l.policy.limits
+	s := l.server
+	limits := l.policy.limits
 	if s.connections.value() >= limits.MaxConnections {
 		return l.tooManyConnections()
 	}
@@ -108,9 +110,11 @@ func (l *login) checkLimits() error {
 }
 
 func (l *login) tooManyConnections() error {
-	return Errorf(pgerrcode.TooManyConnections, "sorry, too many clients already (limits.max_connections is %d)", l.policy.limits.MaxConnections)
+	return Errorf(pgerrcode.TooManyConnections,
+		"sorry, too many clients already (limits.max_connections is %d)", l.policy.limits.MaxConnections)
 }
 
 func (l *login) tooManyLogins() error {
-	return Errorf(pgerrcode.TooManyConnections, "sorry, too many logins in progress (limits.max_logins is %d)", l.policy.limits.MaxLogins)
+	return Errorf(pgerrcode.TooManyConnections,
+		"sorry, too many logins in progress (limits.max_logins is %d)", l.policy.limits.MaxLogins)
 }

@@ -75,17 +75,23 @@ func (l *login) authorize(name string) error {
 
 // fail counts and logs a login that ended in err, and tells the client why.
 func (l *login) fail(err error) {
-	s, c := l.server, l.conn
+	s := l.server
+	c := l.conn
 	if errors.Is(err, errCancelRequest) {
 		return
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = Errorf(pgerrcode.QueryCanceled, "login timed out (limits.login_timeout is %s)", l.policy.limits.LoginTimeout)
+		err = Errorf(pgerrcode.QueryCanceled,
+			"login timed out (limits.login_timeout is %s)", l.policy.limits.LoginTimeout)
 		if l.place == &s.overflow {
 			err = l.tooManyLogins()
 		}
 	}
-	fields := []zap.Field{zap.String("client", c.Address()), zap.String("user", printable(c.Params["user"])), zap.Error(err)}
+	fields := []zap.Field{
+		zap.String("client", c.Address()),
+		zap.String("user", printable(c.Params["user"])),
+		zap.Error(err),
+	}
 	if l.logDetail != "" {
 		fields = append(fields, zap.String("detail", l.logDetail))
 	}

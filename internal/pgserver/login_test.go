@@ -16,8 +16,10 @@ import (
 
 func TestLogin(t *testing.T) {
 	access := aliceWithTLS(t)
-	stored, encode := must(credentialsOf(access.Users[0])), base64.StdEncoding.EncodeToString
-	verifier := fmt.Sprintf("SCRAM-SHA-256$4096:%s$%s:%s", encode([]byte(stored.Salt)), encode(stored.StoredKey), encode(stored.ServerKey))
+	stored := must(credentialsOf(access.Users[0]))
+	encode := base64.StdEncoding.EncodeToString
+	verifier := fmt.Sprintf("SCRAM-SHA-256$4096:%s$%s:%s",
+		encode([]byte(stored.Salt)), encode(stored.StoredKey), encode(stored.ServerKey))
 	access.Users = append(access.Users,
 		config.User{Name: "hashed", Password: config.Secret(verifier), Admin: true},
 		config.User{Name: "prepared", Password: "a\u00a0b"},
@@ -76,7 +78,8 @@ func TestRules(t *testing.T) {
 	}
 	_, err := f.connect("user=certified password=wrong" + withCert)
 	wantCode(t, err, "28P01", "")
-	if _, err := f.connect("user=certified sslmode=require sslcert=" + forgedCert + " sslkey=" + forgedKey); err == nil {
+	_, err = f.connect("user=certified sslmode=require sslcert=" + forgedCert + " sslkey=" + forgedKey)
+	if err == nil {
 		t.Error("a certificate from another authority was accepted")
 	}
 
@@ -89,9 +92,11 @@ func TestRules(t *testing.T) {
 func TestBadPolicyNamesTheCause(t *testing.T) {
 	files := aliceWithTLS(t).TLS
 	for want, access := range map[string]config.Access{
-		"no password":        {Users: []config.User{{Name: "a"}}},
-		"tls.key_file":       {TLS: config.TLS{CertFile: files.CertFile, KeyFile: files.CertFile}},
-		"tls.client_ca_file": {TLS: config.TLS{CertFile: files.CertFile, KeyFile: files.KeyFile, ClientCAFile: files.KeyFile}},
+		"no password":  {Users: []config.User{{Name: "a"}}},
+		"tls.key_file": {TLS: config.TLS{CertFile: files.CertFile, KeyFile: files.CertFile}},
+		"tls.client_ca_file": {
+			TLS: config.TLS{CertFile: files.CertFile, KeyFile: files.KeyFile, ClientCAFile: files.KeyFile},
+		},
 	} {
 		if _, err := NewPolicy(access); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -106,7 +111,10 @@ func (f *fixture) dialTLS(protocols ...string) *tls.Conn {
 func (f *fixture) beginSCRAM(user, mechanism, first string) *pgproto3.Frontend {
 	socket := f.dialTLS(alpnProtocol)
 	frontend := pgproto3.NewFrontend(socket, socket)
-	frontend.Send(&pgproto3.StartupMessage{ProtocolVersion: pgproto3.ProtocolVersion30, Parameters: map[string]string{"user": user}})
+	frontend.Send(&pgproto3.StartupMessage{
+		ProtocolVersion: pgproto3.ProtocolVersion30,
+		Parameters:      map[string]string{"user": user},
+	})
 	frontend.Send(&pgproto3.SASLInitialResponse{AuthMechanism: mechanism, Data: []byte(first)})
 	check(f.t, frontend.Flush())
 	must(frontend.Receive())
@@ -135,7 +143,8 @@ func TestBadSCRAM(t *testing.T) {
 
 func TestBindingToAnotherCertificateFails(t *testing.T) {
 	f := start(t, aliceWithTLS(t), describe)
-	conversation := must(scram.SHA256.NewClient("", password, "")).NewConversationWithChannelBinding(must(NewPolicy(aliceWithTLS(t))).binding)
+	binding := must(NewPolicy(aliceWithTLS(t))).binding
+	conversation := must(scram.SHA256.NewClient("", password, "")).NewConversationWithChannelBinding(binding)
 	frontend := f.beginSCRAM("alice", mechanismPlus, must(conversation.Step("")))
 	frontend.Send(&pgproto3.SASLResponse{Data: []byte(must(conversation.Step(challenge(frontend))))})
 	check(t, frontend.Flush())
@@ -149,7 +158,8 @@ func TestUnknownUserLooksLikeAKnownOne(t *testing.T) {
 		_, rest, _ := strings.Cut(challenge(f.beginSCRAM(user, mechanismPlain, "n,,n=,r=x")), ",")
 		return rest
 	}
-	known, unknown := salt("alice"), salt("nobody")
+	known := salt("alice")
+	unknown := salt("nobody")
 	f.SetPolicy(must(NewPolicy(access)))
 	if len(known) != len(unknown) || known != salt("alice") || unknown != salt("nobody") || unknown == salt("nobody2") {
 		t.Errorf("the salts %q and %q give the user away", known, unknown)

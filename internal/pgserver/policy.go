@@ -55,20 +55,30 @@ func NewPolicy(access config.Access) (*Policy, error) {
 func (p *Policy) checkRules(user config.User, c *Conn) error {
 	name := printable(user.Name)
 	if len(user.Addresses) > 0 && !inRanges(c.netConn.RemoteAddr(), user.Addresses) {
-		return Errorf(pgerrcode.InvalidAuthorizationSpecification, `user "%s" may not connect from %s`, name, c.Address())
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification,
+			`user "%s" may not connect from %s`, name, c.Address())
 	}
 	if (p.requireTLS || user.RequireTLS || user.RequireCert) && !c.Encrypted() {
-		return &Error{pgerrcode.InvalidAuthorizationSpecification, fmt.Sprintf(`user "%s" must connect with TLS`, name), "Set sslmode to require or stricter."}
+		return &Error{
+			Code:    pgerrcode.InvalidAuthorizationSpecification,
+			Message: fmt.Sprintf(`user "%s" must connect with TLS`, name),
+			Hint:    "Set sslmode to require or stricter.",
+		}
 	}
 	if !user.RequireCert {
 		return nil
 	}
 	chains := c.tlsState().VerifiedChains
 	if len(chains) == 0 {
-		return &Error{pgerrcode.InvalidAuthorizationSpecification, "connection requires a valid client certificate", "Set sslcert and sslkey."}
+		return &Error{
+			Code:    pgerrcode.InvalidAuthorizationSpecification,
+			Message: "connection requires a valid client certificate",
+			Hint:    "Set sslcert and sslkey.",
+		}
 	}
 	if subject := chains[0][0].Subject.CommonName; subject != user.Name {
-		return Errorf(pgerrcode.InvalidAuthorizationSpecification, `the client certificate is for "%s", not for user "%s"`, printable(subject), name)
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification,
+			`the client certificate is for "%s", not for user "%s"`, printable(subject), name)
 	}
 	return nil
 }

@@ -33,7 +33,9 @@ func TestReaderHasWhatFollowedThePassword(t *testing.T) {
 		received <- string(rest)
 	})
 	settings := must(pgconn.ParseConfig("host=127.0.0.1 user=alice sslmode=disable password=" + password))
-	settings.DialFunc = func(context.Context, string, string) (net.Conn, error) { return hastyConn{f.dial(), more}, nil }
+	settings.DialFunc = func(context.Context, string, string) (net.Conn, error) {
+		return hastyConn{f.dial(), more}, nil
+	}
 	check(t, must(pgconn.ConnectConfig(t.Context(), settings)).Conn().Close())
 	if got := <-received; got != more {
 		t.Errorf("the handler read %d of %d bytes", len(got), len(more))

@@ -36,7 +36,8 @@ func (c *Conn) Receive() (pgproto3.FrontendMessage, error) {
 	case c.readErr != nil:
 		return nil, c.readErr
 	case errors.As(err, &oversized):
-		return nil, Errorf(pgerrcode.ProtocolViolation, "message of %d bytes is too large: the limit is %d", oversized.ActualBodyLen, oversized.MaxExpectedBodyLen)
+		return nil, Errorf(pgerrcode.ProtocolViolation, "message of %d bytes is too large: the limit is %d",
+			oversized.ActualBodyLen, oversized.MaxExpectedBodyLen)
 	default:
 		return nil, Errorf(pgerrcode.ProtocolViolation, "malformed message: %s", printable(err.Error()))
 	}

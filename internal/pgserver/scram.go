@@ -30,13 +30,15 @@ func (l *login) authenticate(a account, known bool) error {
 	if err != nil {
 		return err
 	}
-	mechanisms, conversation := []string{mechanismPlain}, server.NewConversation()
+	mechanisms := []string{mechanismPlain}
+	conversation := server.NewConversation()
 	if c.Encrypted() && l.policy.binding.IsSupported() {
 		mechanisms = []string{mechanismPlus, mechanismPlain}
 		conversation = server.NewConversationWithChannelBinding(l.policy.binding)
 	}
 
-	first, err := ask[*pgproto3.SASLInitialResponse](c, pgproto3.AuthTypeSASL, &pgproto3.AuthenticationSASL{AuthMechanisms: mechanisms})
+	offer := &pgproto3.AuthenticationSASL{AuthMechanisms: mechanisms}
+	first, err := ask[*pgproto3.SASLInitialResponse](c, pgproto3.AuthTypeSASL, offer)
 	if err != nil {
 		return err
 	}
@@ -45,7 +47,8 @@ func (l *login) authenticate(a account, known bool) error {
 	}
 	// The library never learns the mechanism, so it cannot check this.
 	if binds := strings.HasPrefix(string(first.Data), "p="); binds != (first.AuthMechanism == mechanismPlus) {
-		return Errorf(pgerrcode.ProtocolViolation, "malformed SCRAM message: its channel binding flag contradicts the mechanism %s", first.AuthMechanism)
+		return Errorf(pgerrcode.ProtocolViolation,
+			"malformed SCRAM message: its channel binding flag contradicts the mechanism %s", first.AuthMechanism)
 	}
 	challenge, err := conversation.Step(string(first.Data))
 	if err != nil {
@@ -55,7 +58,8 @@ func (l *login) authenticate(a account, known bool) error {
 		return Errorf(pgerrcode.FeatureNotSupported, "client uses authorization identity, but it is not supported")
 	}
 
-	final, err := ask[*pgproto3.SASLResponse](c, pgproto3.AuthTypeSASLContinue, &pgproto3.AuthenticationSASLContinue{Data: []byte(challenge)})
+	request := &pgproto3.AuthenticationSASLContinue{Data: []byte(challenge)}
+	final, err := ask[*pgproto3.SASLResponse](c, pgproto3.AuthTypeSASLContinue, request)
 	if err != nil {
 		return err
 	}
@@ -74,7 +78,9 @@ func (l *login) authenticate(a account, known bool) error {
 }
 
 // ask sends an authentication request and returns the client's answer.
-func ask[Answer pgproto3.FrontendMessage](c *Conn, authType uint32, request pgproto3.BackendMessage) (answer Answer, err error) {
+func ask[Answer pgproto3.FrontendMessage](
+	c *Conn, authType uint32, request pgproto3.BackendMessage,
+) (answer Answer, err error) {
 	if err := c.decoder().SetAuthType(authType); err != nil {
 		return answer, err
 	}
@@ -98,9 +104,11 @@ func ask[Answer pgproto3.FrontendMessage](c *Conn, authType uint32, request pgpr
 func scramFailure(serverError string) error {
 	switch serverError {
 	case scram.ErrServerDoesSupportChannelBinding:
-		return Errorf(pgerrcode.InvalidAuthorizationSpecification, "SCRAM channel binding negotiation error: the server offered it, but the client did not see the offer")
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification,
+			"SCRAM channel binding negotiation error: the server offered it, but the client did not see the offer")
 	case scram.ErrChannelBindingsDontMatch:
-		return Errorf(pgerrcode.InvalidAuthorizationSpecification, "SCRAM channel binding check failed: the client saw another certificate")
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification,
+			"SCRAM channel binding check failed: the client saw another certificate")
 	case scram.ErrUnsupportedChannelBindingType:
 		return Errorf(pgerrcode.ProtocolViolation, "unsupported SCRAM channel binding type: use tls-server-end-point")
 	default:

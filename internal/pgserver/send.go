@@ -14,7 +14,8 @@ import (
 func (c *Conn) Send(messages ...pgproto3.BackendMessage) (err error) {
 	encoded := make([]byte, 0, 128)
 	for _, message := range messages {
-		if encoded, err = message.Encode(encoded); err != nil {
+		encoded, err = message.Encode(encoded)
+		if err != nil {
 			return fmt.Errorf("encode %T: %w", message, err)
 		}
 	}
@@ -54,7 +55,12 @@ func Int4(name string) Column { return Column{name, pgtype.Int4OID} }
 func Int8(name string) Column { return Column{name, pgtype.Int8OID} }
 
 func (c Column) describe() pgproto3.FieldDescription {
-	field := pgproto3.FieldDescription{Name: []byte(cString(c.Name)), DataTypeOID: c.OID, DataTypeSize: -1, TypeModifier: -1}
+	field := pgproto3.FieldDescription{
+		Name:         []byte(cString(c.Name)),
+		DataTypeOID:  c.OID,
+		DataTypeSize: -1,
+		TypeModifier: -1,
+	}
 	switch c.OID {
 	case pgtype.Int4OID:
 		field.DataTypeSize = 4

@@ -62,7 +62,8 @@ func New(log *zap.Logger, policy *Policy) *Server {
 // SetPolicy applies policy to future logins. Running connections stay.
 func (s *Server) SetPolicy(policy *Policy) {
 	if policy.limits.MaxConnections > s.maxSockets {
-		s.log.Warn("the limit on open files allows fewer clients than limits.max_connections; raise it with ulimit -n or LimitNOFILE",
+		s.log.Warn("the limit on open files allows fewer clients than limits.max_connections; "+
+			"raise it with ulimit -n or LimitNOFILE",
 			zap.Int("clients", s.maxSockets))
 	}
 	s.policy.Store(policy)
@@ -91,12 +92,15 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, handle func(c
 // no TLS, password or limit, and every client is an admin.
 func (s *Server) ServeLocal(ctx context.Context, listener net.Listener, handle func(context.Context, *Conn)) error {
 	if network := listener.Addr().Network(); network != "unix" {
-		return errors.Join(fmt.Errorf("logins without a password need a Unix socket, not %s", network), listener.Close())
+		refusal := fmt.Errorf("logins without a password need a Unix socket, not %s", network)
+		return errors.Join(refusal, listener.Close())
 	}
 	return s.serve(ctx, listener, true, handle)
 }
 
-func (s *Server) serve(ctx context.Context, listener net.Listener, local bool, handle func(context.Context, *Conn)) error {
+func (s *Server) serve(
+	ctx context.Context, listener net.Listener, local bool, handle func(context.Context, *Conn),
+) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -127,9 +131,11 @@ func (s *Server) serve(ctx context.Context, listener net.Listener, local bool, h
 	}
 }
 
-// run takes a connection from its first byte to its end.
+// run takes a connection from its first byte to its end. When ctx ends, a login
+// is cut off at once, and a handler has goodbyeTime to tell its client why.
 func (s *Server) run(ctx context.Context, l *login, handle func(context.Context, *Conn)) {
-	c, socket := l.conn, l.conn.netConn
+	c := l.conn
+	socket := l.conn.netConn
 	closeSocket := func() { _ = socket.Close() }
 	defer func() {
 		if cause := recover(); cause != nil {

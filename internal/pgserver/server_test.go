@@ -20,7 +20,10 @@ import (
 )
 
 func TestLimitsRefuseLoginsButNotCancelRequests(t *testing.T) {
-	for want, limits := range map[string]config.Limits{"max_connections": {MaxConnections: 1}, "max_logins": {MaxLogins: 1}} {
+	for want, limits := range map[string]config.Limits{
+		"max_connections": {MaxConnections: 1},
+		"max_logins":      {MaxLogins: 1},
+	} {
 		var cancels atomic.Int32
 		access := aliceWithTLS(t)
 		access.Limits = limits
@@ -28,7 +31,8 @@ func TestLimitsRefuseLoginsButNotCancelRequests(t *testing.T) {
 			c.OnCancel(func() { cancels.Add(1) })
 			describe(ctx, c)
 		})
-		client, silent := must(f.connect("sslmode=require")), f.dial()
+		client := must(f.connect("sslmode=require"))
+		silent := f.dial()
 		eventually(t, "the silent client is logging in", func() bool { return f.Stats().Logins == 1 })
 
 		_, err := f.connect("sslmode=require")
@@ -87,7 +91,8 @@ func TestCancelNeedsTheKey(t *testing.T) {
 		request := func(key []byte, want int32) {
 			socket := f.dial()
 			must(socket.Write(must((&pgproto3.CancelRequest{ProcessID: client.PID(), SecretKey: key}).Encode(nil))))
-			if answer := must(io.ReadAll(socket)); len(answer) != 0 || cancels.Load() != want || len(client.SecretKey()) != keyLength {
+			answer := must(io.ReadAll(socket))
+			if len(answer) != 0 || cancels.Load() != want || len(client.SecretKey()) != keyLength {
 				t.Fatalf("protocol %s, key %x: answer %q and %d cancels", version, key, answer, cancels.Load())
 			}
 		}
@@ -101,7 +106,8 @@ func TestCancelNeedsTheKey(t *testing.T) {
 
 func TestIDsWrapAroundLiveOnes(t *testing.T) {
 	r := newRegistry()
-	r.lastID, r.conns[1] = math.MaxInt32-1, &Conn{}
+	r.lastID = math.MaxInt32 - 1
+	r.conns[1] = &Conn{}
 	var last, wrapped Conn
 	r.add(&last)
 	r.add(&wrapped)
@@ -151,7 +157,8 @@ type exhaustedListener struct {
 }
 
 func (l *exhaustedListener) Accept() (net.Conn, error) {
-	if l.failures--; l.failures >= 0 {
+	l.failures--
+	if l.failures >= 0 {
 		return nil, syscall.EMFILE
 	}
 	return l.Listener.Accept()
@@ -176,7 +183,8 @@ func TestLocalClientsAreAdminsWithoutLimits(t *testing.T) {
 	dir := must(os.MkdirTemp("", "local")) // t.TempDir may be too long for a socket
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	access := aliceWithTLS(t)
-	access.TLS.Required, access.Limits.MaxConnections = true, 1
+	access.TLS.Required = true
+	access.Limits.MaxConnections = 1
 	f := startOn(t, must(net.Listen("unix", filepath.Join(dir, ".s.PGSQL.5432"))), access, describe)
 	for range 2 {
 		if got := who(t, must(f.connect("user=anyone password=''"))); got != "anyone admin=true *net.UnixConn" {
@@ -191,7 +199,8 @@ func TestLocalClientsAreAdminsWithoutLimits(t *testing.T) {
 func TestServeReportsAClosedListener(t *testing.T) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	check(t, listener.Close())
-	if err := New(zap.NewNop(), must(NewPolicy(alice()))).Serve(t.Context(), listener, describe); !errors.Is(err, net.ErrClosed) {
+	err := New(zap.NewNop(), must(NewPolicy(alice()))).Serve(t.Context(), listener, describe)
+	if !errors.Is(err, net.ErrClosed) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -71,7 +71,9 @@ func readStartupPacket(r io.Reader) (code uint32, body []byte, err error) {
 	}
 	length := binary.BigEndian.Uint32(header[:])
 	if length < minStartupPacket || length > maxStartupPacket {
-		return 0, nil, Errorf(pgerrcode.ProtocolViolation, "invalid length of startup packet: this port speaks the PostgreSQL protocol, and allows %d bytes", maxStartupPacket)
+		return 0, nil, Errorf(pgerrcode.ProtocolViolation,
+			"invalid length of startup packet: this port speaks the PostgreSQL protocol, and allows %d bytes",
+			maxStartupPacket)
 	}
 	packet := make([]byte, int(length)-len(header))
 	if _, err := io.ReadFull(r, packet); err != nil {
@@ -84,14 +86,16 @@ func readStartupPacket(r io.Reader) (code uint32, body []byte, err error) {
 func (l *login) acceptStartup(version uint32, parameters []byte) error {
 	c := l.conn
 	if version>>16 != 3 {
-		return Errorf(pgerrcode.FeatureNotSupported, "unsupported frontend protocol %d.%d: server supports 3.0 to 3.2", version>>16, version&0xffff)
+		return Errorf(pgerrcode.FeatureNotSupported,
+			"unsupported frontend protocol %d.%d: server supports 3.0 to 3.2", version>>16, version&0xffff)
 	}
 	var unknownOptions []string
 	for rest := string(parameters); rest != "\x00"; {
 		name, afterName, _ := strings.Cut(rest, "\x00")
 		value, afterValue, terminated := strings.Cut(afterName, "\x00")
 		if name == "" || !terminated {
-			return Errorf(pgerrcode.ProtocolViolation, "invalid startup packet layout: expected terminator as last byte")
+			return Errorf(pgerrcode.ProtocolViolation,
+				"invalid startup packet layout: expected terminator as last byte")
 		}
 		if strings.HasPrefix(name, "_pq_.") {
 			unknownOptions = append(unknownOptions, name)
@@ -103,13 +107,17 @@ func (l *login) acceptStartup(version uint32, parameters []byte) error {
 	c.version = min(version, pgproto3.ProtocolVersion32)
 	if c.version != version || len(unknownOptions) > 0 {
 		// Despite the field's name, PostgreSQL sends the whole version.
-		err := c.Send(&pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: c.version, UnrecognizedOptions: unknownOptions})
+		err := c.Send(&pgproto3.NegotiateProtocolVersion{
+			NewestMinorProtocol: c.version,
+			UnrecognizedOptions: unknownOptions,
+		})
 		if err != nil {
 			return err
 		}
 	}
 	if c.Params["user"] == "" {
-		return Errorf(pgerrcode.InvalidAuthorizationSpecification, "no PostgreSQL user name specified in startup packet")
+		return Errorf(pgerrcode.InvalidAuthorizationSpecification,
+			"no PostgreSQL user name specified in startup packet")
 	}
 	return nil
 }

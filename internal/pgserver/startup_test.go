@@ -78,8 +78,14 @@ func TestProtocolNegotiation(t *testing.T) {
 	}{
 		{packet(3<<16, asAlice), offer},
 		{packet(3<<16|2, asAlice), offer},
-		{packet(3<<16|9999, asAlice), &pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: 3<<16 | 2, UnrecognizedOptions: []string{}}},
-		{packet(3<<16, "_pq_.x\x00\x00"+asAlice), &pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: 3 << 16, UnrecognizedOptions: []string{"_pq_.x"}}},
+		{
+			packet(3<<16|9999, asAlice),
+			&pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: 3<<16 | 2, UnrecognizedOptions: []string{}},
+		},
+		{
+			packet(3<<16, "_pq_.x\x00\x00"+asAlice),
+			&pgproto3.NegotiateProtocolVersion{NewestMinorProtocol: 3 << 16, UnrecognizedOptions: []string{"_pq_.x"}},
+		},
 	} {
 		socket := f.dial()
 		must(socket.Write(c.hello))
@@ -104,13 +110,22 @@ func (scriptedSocket) SetWriteDeadline(time.Time) error { return nil }
 
 func FuzzStartup(f *testing.F) {
 	hello := packet(3<<16|2, "_pq_.x\x00y\x00"+asAlice)
-	for _, opening := range [][]byte{nil, packet(sslRequestCode, ""), packet(gssRequestCode, ""), packet(cancelRequestCode, "12345678"), {tlsHandshakeRecord, 3, 1}} {
+	for _, opening := range [][]byte{
+		nil,
+		packet(sslRequestCode, ""),
+		packet(gssRequestCode, ""),
+		packet(cancelRequestCode, "12345678"),
+		{tlsHandshakeRecord, 3, 1},
+	} {
 		f.Add(opening, hello, false)
 	}
 	first := must((&pgproto3.SASLInitialResponse{AuthMechanism: mechanismPlain, Data: []byte("n,,n=,r=x")}).Encode(nil))
 	f.Add(hello, must((&pgproto3.SASLResponse{Data: []byte("c=biws,r=x,p=AAAA")}).Encode(first)), false)
 	for _, message := range []pgproto3.FrontendMessage{
-		&pgproto3.Query{}, &pgproto3.Parse{ParameterOIDs: []uint32{1}}, &pgproto3.Bind{Parameters: [][]byte{{1}}}, &pgproto3.FunctionCall{Arguments: [][]byte{{1}}},
+		&pgproto3.Query{},
+		&pgproto3.Parse{ParameterOIDs: []uint32{1}},
+		&pgproto3.Bind{Parameters: [][]byte{{1}}},
+		&pgproto3.FunctionCall{Arguments: [][]byte{{1}}},
 	} {
 		f.Add(hello, must(message.Encode(nil)), true)
 	}

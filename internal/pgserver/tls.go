@@ -44,7 +44,8 @@ func (p *Policy) loadTLS(files config.TLS) error {
 	if err != nil {
 		return fmt.Errorf("tls.client_ca_file: %w", err)
 	}
-	p.tls.ClientAuth, p.tls.ClientCAs = tls.VerifyClientCertIfGiven, x509.NewCertPool()
+	p.tls.ClientAuth = tls.VerifyClientCertIfGiven
+	p.tls.ClientCAs = x509.NewCertPool()
 	if !p.tls.ClientCAs.AppendCertsFromPEM(authorities) {
 		return fmt.Errorf("tls.client_ca_file %s holds no PEM certificate", files.ClientCAFile)
 	}
@@ -71,7 +72,8 @@ func (l *login) startDirectTLS() error {
 	}
 	// Without ALPN this could be a client of another protocol, redirected here.
 	if c.tlsState().NegotiatedProtocol != alpnProtocol {
-		return Errorf(pgerrcode.ProtocolViolation, "a direct TLS connection must negotiate the ALPN protocol %q", alpnProtocol)
+		return Errorf(pgerrcode.ProtocolViolation,
+			"a direct TLS connection must negotiate the ALPN protocol %q", alpnProtocol)
 	}
 	return nil
 }

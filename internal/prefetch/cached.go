@@ -23,21 +23,32 @@ func (f *fetcher) uncached(fd int, blocks []int64) []int64 {
 	}
 	defer func() { _ = unix.Munmap(mapped) }()
 	const lookGap, lookSpan = 4, 512 // looking at a page costs far less than another call
-	page, kept := int64(os.Getpagesize()), blocks[:0]
+	kept := blocks[:0]
 	for len(blocks) > 0 {
 		n := neighbours(blocks, lookGap, lookSpan, lookSpan)
-		firstPage, end := blocks[0]*f.blockSize/page, (blocks[n-1]+1)*f.blockSize
-		pages := int((end-1)/page - firstPage + 1)
-		f.resident = slices.Grow(f.resident[:0], pages)[:pages]
-		_, _, errno := unix.Syscall(unix.SYS_MINCORE,
-			uintptr(unsafe.Pointer(&mapped[firstPage*page])), uintptr(end-firstPage*page), uintptr(unsafe.Pointer(&f.resident[0])))
-		for _, block := range blocks[:n] {
-			own := f.resident[block*f.blockSize/page-firstPage : ((block+1)*f.blockSize-1)/page-firstPage+1]
-			if errno != 0 || slices.ContainsFunc(own, func(state byte) bool { return state&1 == 0 }) {
-				kept = append(kept, block)
-			}
-		}
+		kept = f.appendUncached(kept, mapped, blocks[:n])
 		blocks = blocks[n:]
+	}
+	return kept
+}
+
+// appendUncached looks at a run of nearby blocks with one call of mincore. That
+// gives a byte for each page of memory, whose lowest bit says that it is
+// cached. A block may span several pages, and counts as cached only if all are.
+func (f *fetcher) appendUncached(kept []int64, mapped []byte, run []int64) []int64 {
+	page := int64(os.Getpagesize())
+	firstPage := run[0] * f.blockSize / page
+	start, end := firstPage*page, (run[len(run)-1]+1)*f.blockSize
+	pages := int((end-1)/page - firstPage + 1)
+	f.resident = slices.Grow(f.resident[:0], pages)[:pages]
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE,
+		uintptr(unsafe.Pointer(&mapped[start])), uintptr(end-start), uintptr(unsafe.Pointer(&f.resident[0])))
+	for _, block := range run {
+		first, last := block*f.blockSize/page, ((block+1)*f.blockSize-1)/page
+		states := f.resident[first-firstPage : last-firstPage+1]
+		if errno != 0 || slices.ContainsFunc(states, func(state byte) bool { return state&1 == 0 }) {
+			kept = append(kept, block)
+		}
 	}
 	return kept
 }

@@ -20,7 +20,8 @@ func (d dataDir) hasPossibleSizes() bool {
 }
 
 func (d dataDir) sameFile(a, b wal.BlockRef) bool {
-	return a.Relation == b.Relation && a.Fork == b.Fork && int64(a.Block)/d.blocksPerFile == int64(b.Block)/d.blocksPerFile
+	return a.Relation == b.Relation && a.Fork == b.Fork &&
+		int64(a.Block)/d.blocksPerFile == int64(b.Block)/d.blocksPerFile
 }
 
 // path names the file that holds a block.
@@ -33,7 +34,8 @@ func (d dataDir) path(ref wal.BlockRef) string {
 	case defaultTablespace:
 		name = fmt.Sprintf("base/%d/%d", ref.Database, ref.Node)
 	default:
-		name = fmt.Sprintf("pg_tblspc/%d/PG_%d_%d/%d/%d", ref.Tablespace, d.version, d.catalogVersion, ref.Database, ref.Node)
+		name = fmt.Sprintf("pg_tblspc/%d/PG_%d_%d/%d/%d",
+			ref.Tablespace, d.version, d.catalogVersion, ref.Database, ref.Node)
 	}
 	name += [16]string{1: "_fsm", 2: "_vm", 3: "_init"}[ref.Fork]
 	if part := int64(ref.Block) / d.blocksPerFile; part > 0 {

@@ -35,12 +35,7 @@ type fetcher struct {
 
 // fetch returns an error that a busy standby cannot account for, if it met one.
 func (f *fetcher) fetch(ctx context.Context, batch []wal.BlockRef) (unexpected error) {
-	slices.SortFunc(batch, func(a, b wal.BlockRef) int {
-		if a.Relation == b.Relation && a.Fork == b.Fork {
-			return cmp.Compare(a.Block, b.Block)
-		}
-		return cmp.Or(cmp.Compare(a.Tablespace, b.Tablespace), cmp.Compare(a.Database, b.Database), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Fork, b.Fork))
-	})
+	slices.SortFunc(batch, inDiskOrder)
 	var blocks []int64
 	for len(batch) > 0 && ctx.Err() == nil {
 		first := batch[0]
@@ -51,7 +46,8 @@ func (f *fetcher) fetch(ctx context.Context, batch []wal.BlockRef) (unexpected e
 		wanted := len(blocks)
 		blocks = slices.Compact(blocks)
 		f.counters.Skipped.Recent += uint64(wanted - len(blocks))
-		if err := f.fetchFile(ctx, f.path(first), blocks); errors.Is(err, fs.ErrNotExist) { // dropped, or not yet made
+		err := f.fetchFile(ctx, f.path(first), blocks)
+		if errors.Is(err, fs.ErrNotExist) { // dropped, or not yet made
 			f.counters.Skipped.Missing += uint64(len(blocks))
 		} else if err != nil {
 			f.counters.Skipped.Failed += uint64(len(blocks))
@@ -59,6 +55,18 @@ func (f *fetcher) fetch(ctx context.Context, batch []wal.BlockRef) (unexpected e
 		}
 	}
 	return unexpected
+}
+
+func inDiskOrder(a, b wal.BlockRef) int {
+	if a.Relation == b.Relation && a.Fork == b.Fork {
+		return cmp.Compare(a.Block, b.Block)
+	}
+	return cmp.Or(
+		cmp.Compare(a.Tablespace, b.Tablespace),
+		cmp.Compare(a.Database, b.Database),
+		cmp.Compare(a.Node, b.Node),
+		cmp.Compare(a.Fork, b.Fork),
+	)
 }
 
 // fetchFile starts the reads for some of a file's blocks, which are in order.

@@ -106,15 +106,18 @@ func (s *Server) session(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.daemon.Logger.Info("connected to the standby", zap.Stringer("host", s.host), zap.String("pgdata", settings.PGData))
+	s.daemon.Logger.Info("connected to the standby",
+		zap.Stringer("host", s.host), zap.String("pgdata", settings.PGData))
 	w := newWindow(files, s.status().Counters, s.daemon.Logger)
 	defer w.finishReads()
-	for pause := shortestRest; ; {
+	pause := shortestRest
+	for {
 		replay, err := server.replay(ctx)
 		if err != nil {
 			return err
 		}
-		fetched, more := w.counters.Fetched, false
+		fetched := w.counters.Fetched
+		more := false
 		if replay.state == idle {
 			more = w.advance(ctx, replay.at, s.daemon.File())
 		}
@@ -122,10 +125,13 @@ func (s *Server) session(ctx context.Context) error {
 			w.finishReads()
 		}
 		s.publish(replay, w)
-		if pause = min(longestRest, pause+pause/4); w.counters.Fetched > fetched {
+		switch {
+		case w.counters.Fetched > fetched:
 			pause = shortestRest
-		} else if w.allCached() {
+		case w.allCached():
 			pause = longestRest
+		default:
+			pause = min(longestRest, pause+pause/4)
 		}
 		if !more && !backoff.Sleep(ctx, pause) {
 			return ctx.Err()

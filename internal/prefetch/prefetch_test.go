@@ -44,7 +44,8 @@ func write(t *testing.T, path string, content []byte) {
 }
 
 func block(tablespace uint32, fork uint8, number uint32) wal.BlockRef {
-	return wal.BlockRef{Relation: wal.Relation{Tablespace: tablespace, Database: 5, Node: 16384}, Fork: fork, Block: number}
+	relation := wal.Relation{Tablespace: tablespace, Database: 5, Node: 16384}
+	return wal.BlockRef{Relation: relation, Fork: fork, Block: number}
 }
 
 func TestPaths(t *testing.T) {
@@ -87,12 +88,18 @@ func TestEveryBlockIsAccountedFor(t *testing.T) {
 	var got, want Counters
 	f := fetcher{dataDir: c, counters: &got, concurrency: 1, spare: 100}
 	err := f.fetch(t.Context(), []wal.BlockRef{
-		block(1663, 0, 180), block(1663, 0, 1), block(1663, 0, 103), block(1663, 0, 100), block(1663, 0, 101), block(1663, 0, 100),
+		block(1663, 0, 180), block(1663, 0, 1), block(1663, 0, 103),
+		block(1663, 0, 100), block(1663, 0, 101), block(1663, 0, 100),
 		block(1663, 0, 2), block(1663, 0, 190), block(1663, 0, 200), block(1663, 2, 0), block(1664, 0, 0),
 	})
 	f.waitUntilInFlight(0)
-	want.Fetched, want.Reads, want.ReadBytes = 4, 2, 5*8192
-	want.Skipped.Cached, want.Skipped.Recent, want.Skipped.Missing, want.Skipped.Failed = 1, 1, 4, 1
+	want.Fetched = 4
+	want.Reads = 2
+	want.ReadBytes = 5 * 8192
+	want.Skipped.Cached = 1
+	want.Skipped.Recent = 1
+	want.Skipped.Missing = 4
+	want.Skipped.Failed = 1
 	if got != want || !strings.Contains(fmt.Sprint(err), "global/16384") {
 		t.Errorf("%v\n got %+v\nwant %+v", err, got, want)
 	}
@@ -125,14 +132,16 @@ func TestWindowFollowsTheFilesAsTheyChange(t *testing.T) {
 		}
 	}
 
-	whole, torn := grow(30), grow(1)
+	whole := grow(30)
+	torn := grow(1)
 	store(stream.Start, torn-20)
 	expect("a torn record", stream.Start, whole)
 	store(stream.Start, torn)
 	expect("the rest of it", stream.Start, torn)
 
 	stream.Append(walgen.Switch, walgen.HeaderSize, 0)
-	fork, abandoned := grow(5), grow(40)
+	fork := grow(5)
+	abandoned := grow(40)
 	store(stream.Start, abandoned)
 	expect("a switch", torn, abandoned)
 

@@ -17,9 +17,13 @@ type recentBlocks [1 << 18]struct{ tag, second uint32 }
 
 // touch remembers a block, and reports whether it was recent already.
 func (r *recentBlocks) touch(ref wal.BlockRef, now time.Time) bool {
-	hash := maphash.Comparable(recentSeed, [5]uint32{ref.Tablespace, ref.Database, ref.Node, uint32(ref.Fork), ref.Block})
-	entry, tag, second := &r[hash%uint64(len(r))], uint32(hash>>32), uint32(now.Unix())
+	key := [5]uint32{ref.Tablespace, ref.Database, ref.Node, uint32(ref.Fork), ref.Block}
+	hash := maphash.Comparable(recentSeed, key)
+	entry := &r[hash%uint64(len(r))]
+	tag := uint32(hash >> 32)
+	second := uint32(now.Unix())
 	recent := entry.tag == tag && second-entry.second < recentSeconds
-	entry.tag, entry.second = tag, second
+	entry.tag = tag
+	entry.second = second
 	return recent
 }

@@ -20,7 +20,8 @@ const (
 	// Any role may run these.
 	identifyQuery = `select s.system_identifier, pg_catalog.current_setting('server_version_num'), s.catalog_version_no,
 		i.database_block_size, i.blocks_per_segment, i.bytes_per_wal_segment, i.wal_block_size,
-		pg_catalog.current_setting('port'), pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())::pg_catalog.int8
+		pg_catalog.current_setting('port'),
+		pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())::pg_catalog.int8
 		from pg_catalog.pg_control_system() s, pg_catalog.pg_control_init() i`
 	replayQuery = `select pg_catalog.pg_last_wal_replay_lsn(),
 		case when pg_catalog.pg_is_in_recovery() then pg_catalog.pg_is_wal_replay_paused() end`

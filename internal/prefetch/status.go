@@ -49,7 +49,9 @@ type Counters struct {
 func (s *Server) publish(replay replay, w *window) {
 	doc := Status{State: replay.state, Replay: status.LSN(replay.at), Read: status.LSN(replay.at), Counters: w.counters}
 	if end := w.log.end(); replay.state != primary && end > replay.at {
-		doc.Read, doc.WALDistance, doc.BlockDistance = status.LSN(end), int64(end-replay.at), w.blocksAhead
+		doc.Read = status.LSN(end)
+		doc.WALDistance = int64(end - replay.at)
+		doc.BlockDistance = w.blocksAhead
 		if doc.State == idle {
 			doc.State = ahead
 		}
@@ -88,9 +90,12 @@ func (s *Server) collect(m *metrics.Scrape) {
 		"cached": skipped.Cached, "full_page_image": skipped.Image, "will_init": skipped.Initialised,
 		"recent": skipped.Recent, "missing": skipped.Missing, "failed": skipped.Failed,
 	} {
-		m.Counter("prefetch_skipped_blocks_total", "Block references that led to no read.", float64(count), "reason", reason)
+		m.Counter("prefetch_skipped_blocks_total", "Block references that led to no read.",
+			float64(count), "reason", reason)
 	}
 	m.Counter("prefetch_reads_total", "Reads, each of one block or of several neighbours.", float64(doc.Reads))
-	m.Counter("prefetch_read_bytes_total", "The size of those reads, with the gaps that they span.", float64(doc.ReadBytes))
-	m.Counter("prefetch_overtaken_total", "Times that replay got ahead, and the prefetcher jumped to it.", float64(doc.Overtaken))
+	m.Counter("prefetch_read_bytes_total", "The size of those reads, with the gaps that they span.",
+		float64(doc.ReadBytes))
+	m.Counter("prefetch_overtaken_total", "Times that replay got ahead, and the prefetcher jumped to it.",
+		float64(doc.Overtaken))
 }

@@ -105,7 +105,8 @@ func (r *walReader) open(at wal.LSN) error {
 	for _, timeline := range r.timelines {
 		file, err := os.Open(filepath.Join(r.dir, r.layout.SegmentName(timeline, at)))
 		if !errors.Is(err, fs.ErrNotExist) {
-			r.file, r.start = file, r.layout.SegmentStart(at)
+			r.file = file
+			r.start = r.layout.SegmentStart(at)
 			return err
 		}
 	}

@@ -46,17 +46,23 @@ func newWindow(files dataDir, counters Counters, logger *zap.Logger) *window {
 }
 
 // advance fetches one batch, if there is room, and reports whether another could follow at once.
+//
+// The distance is a budget of page cache, which the blocks fetched and the WAL
+// read beyond replay share. It reads records until the batch is full or the
+// budget is spent; what is left of the budget may go to the gaps within reads.
 func (w *window) advance(ctx context.Context, replay wal.LSN, settings *config.Prefetch) (more bool) {
 	w.follow(replay)
 	distance := int64(settings.Distance)
+	walAhead := func() int64 { return int64(max(w.log.end(), replay) - replay) }
 	room := distance - w.blocksAhead*w.blockSize
 	// Waiting until a quarter of the distance is free keeps batches large.
-	if room-int64(max(w.log.end(), replay)-replay) < distance/4 {
+	if room-walAhead() < distance/4 {
 		return false
 	}
-	now, size := time.Now(), int(min(max(smallestBatch, w.blocksAhead/2), largestBatch))
+	now := time.Now()
+	size := int(min(max(smallestBatch, w.blocksAhead/2), largestBatch))
 	w.batch = w.batch[:0]
-	used := func() int64 { return int64(len(w.batch))*w.blockSize + int64(max(w.log.end(), replay)-replay) }
+	used := func() int64 { return int64(len(w.batch))*w.blockSize + walAhead() }
 	more, err := w.log.read(replay+wal.LSN(room), func(record *wal.Record) bool {
 		if record.End > replay {
 			w.note(record, now)
@@ -66,10 +72,12 @@ func (w *window) advance(ctx context.Context, replay wal.LSN, settings *config.P
 	w.warn(err)
 
 	before := w.counters
-	w.fetcher.concurrency, w.fetcher.spare = settings.Concurrency, (room-used())/w.blockSize
+	w.fetcher.concurrency = settings.Concurrency
+	w.fetcher.spare = (room - used()) / w.blockSize
 	w.warn(w.fetcher.fetch(ctx, w.batch))
 	if blocks := int64(w.counters.ReadBytes-before.ReadBytes) / w.blockSize; blocks > 0 {
-		w.fetches, w.blocksAhead = append(w.fetches, fetch{w.log.end(), blocks}), w.blocksAhead+blocks
+		w.fetches = append(w.fetches, fetch{w.log.end(), blocks})
+		w.blocksAhead += blocks
 		w.cachedRun = 0
 	} else {
 		w.cachedRun += w.counters.Skipped.Cached - before.Skipped.Cached
@@ -88,7 +96,8 @@ func (w *window) follow(replay wal.LSN) {
 	forked, err := w.log.forked()
 	w.warn(err)
 	for len(w.fetches) > 0 && (forked || w.fetches[0].end <= replay) {
-		w.fetches, w.blocksAhead = w.fetches[1:], w.blocksAhead-w.fetches[0].blocks
+		w.blocksAhead -= w.fetches[0].blocks
+		w.fetches = w.fetches[1:]
 	}
 	if end := w.log.end(); forked || end < w.layout.PageStart(replay) {
 		if !forked && end != 0 {

@@ -73,7 +73,8 @@ func (p *parser) expected(what string) error {
 	case tokenUnterminated:
 		return p.errorAt(p.token, "the quoted name is not closed")
 	case tokenJunk, tokenAny, tokenFirst:
-		return p.errorAt(p.token, fmt.Sprintf("expected %s, found %q (a name that contains it needs double quotes)", what, p.token.value))
+		return p.errorAt(p.token,
+			fmt.Sprintf("expected %s, found %q (a name that contains it needs double quotes)", what, p.token.value))
 	default:
 		return p.errorAt(p.token, fmt.Sprintf("expected %s, found %.64q", what, p.token.value))
 	}

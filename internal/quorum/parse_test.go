@@ -31,10 +31,11 @@ func TestParse(t *testing.T) {
 
 func TestParseErrorsGiveThePosition(t *testing.T) {
 	for text, want := range map[string]string{
-		` `:               `character 2: expected a standby name`,
-		`a,`:              `character 3: expected a standby name`,
-		`é b`:             `character 3: expected the end of the list, found "b"`,
-		`node-1`:          `character 5: expected the end of the list, found "-" (a name that contains it needs double quotes)`,
+		` `:   `character 2: expected a standby name`,
+		`a,`:  `character 3: expected a standby name`,
+		`é b`: `character 3: expected the end of the list, found "b"`,
+		`node-1`: `character 5: expected the end of the list, found "-" ` +
+			`(a name that contains it needs double quotes)`,
 		`1a`:              `character 2: expected the end`,
 		`(a)`:             `character 1: expected a standby name`,
 		`ANY (a)`:         `character 5: expected the number`,

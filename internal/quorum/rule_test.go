@@ -10,7 +10,9 @@ import (
 
 func TestNames(t *testing.T) {
 	rule := &Rule{need: 1, names: []string{"Alpha", "é", "a@"}}
-	for name, want := range map[string]bool{"aLPHA": true, "é": true, "É": false, "a`": false, "alph": false, "": false} {
+	for name, want := range map[string]bool{
+		"aLPHA": true, "é": true, "É": false, "a`": false, "alph": false, "": false,
+	} {
 		if got := rule.Names(name); got != want {
 			t.Errorf("Names(%q) = %t", name, got)
 		}
@@ -30,8 +32,10 @@ func reference(rule *Rule, standbys []Standby) (reached [3]pglogrepl.LSN, ok boo
 	taken := map[int]bool{}
 	for _, name := range rule.names {
 		for i, s := range standbys {
-			if !taken[i] && s.Flush != 0 && (name == "*" || strings.EqualFold(name, s.Name)) && (rule.anyOf || len(chosen) < rule.need) {
-				chosen, taken[i] = append(chosen, s), true
+			listed := name == "*" || strings.EqualFold(name, s.Name)
+			if !taken[i] && s.Flush != 0 && listed && (rule.anyOf || len(chosen) < rule.need) {
+				chosen = append(chosen, s)
+				taken[i] = true
 			}
 		}
 	}
@@ -67,7 +71,8 @@ func TestReachedMatchesReference(t *testing.T) {
 			standbys[i] = Standby{name(), lsn(), lsn(), lsn()}
 		}
 		want, wantOK := reference(rule, standbys)
-		if write, flush, apply, ok := rule.Reached(standbys); ok != wantOK || want != [3]pglogrepl.LSN{write, flush, apply} {
+		write, flush, apply, ok := rule.Reached(standbys)
+		if ok != wantOK || want != [3]pglogrepl.LSN{write, flush, apply} {
 			t.Fatalf("%s over %v = %s %s %s %t; want %v %t", rule, standbys, write, flush, apply, ok, want, wantOK)
 		}
 	}

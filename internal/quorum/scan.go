@@ -29,7 +29,8 @@ func scan(text string, start int) token {
 	if start == len(text) {
 		return token{kind: tokenEnd, start: start, end: start}
 	}
-	kind, end := tokenJunk, start+1
+	kind := tokenJunk
+	end := start + 1
 	switch c := text[start]; {
 	case c == '"':
 		return scanQuoted(text, start)
@@ -42,9 +43,11 @@ func scan(text string, start int) token {
 	case c == ')':
 		kind = tokenClose
 	case isDigit(c):
-		kind, end = tokenNumber, skip(text, start, isDigit)
+		kind = tokenNumber
+		end = skip(text, start, isDigit)
 	case startsName(c):
-		kind, end = tokenName, skip(text, start, continuesName)
+		kind = tokenName
+		end = skip(text, start, continuesName)
 		if word := text[start:end]; equalFoldASCII(word, "any") {
 			kind = tokenAny
 		} else if equalFoldASCII(word, "first") {

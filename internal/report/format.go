@@ -53,9 +53,11 @@ func lag(l *status.Lag) string {
 }
 
 func size(bytes int64) string {
-	value, units := float64(bytes), []string{"B", "kB", "MB", "GB", "TB", "PB", "EB"}
+	value := float64(bytes)
+	units := []string{"B", "kB", "MB", "GB", "TB", "PB", "EB"}
 	for value >= 1024 {
-		value, units = value/1024, units[1:]
+		value /= 1024
+		units = units[1:]
 	}
 	return strings.TrimSuffix(fmt.Sprintf("%.1f", value), ".0") + units[0]
 }

@@ -15,8 +15,9 @@ func Status(doc status.Proxy, now time.Time) string {
 	for _, problem := range problems(doc) {
 		trouble = append(trouble, []string{"PROBLEM", problem})
 	}
+	all := []string{Table(trouble), Table(summary(doc, now)), clients(doc.Clients), Slots(doc.Slots, now)}
 	var sections []string
-	for _, section := range []string{Table(trouble), Table(summary(doc, now)), clients(doc.Clients), Slots(doc.Slots, now)} {
+	for _, section := range all {
 		if section != "" {
 			sections = append(sections, section)
 		}
@@ -31,7 +32,8 @@ func problems(doc status.Proxy) (list []string) {
 		}
 	}
 	for _, loss := range doc.Losses {
-		add(loss.Commits > 0, "a promotion left %d commits of timeline %d behind; their WAL is in %s", loss.Commits, loss.Timeline, loss.Directory)
+		add(loss.Commits > 0, "a promotion left %d commits of timeline %d behind; their WAL is in %s",
+			loss.Commits, loss.Timeline, loss.Directory)
 	}
 	add(doc.Upstream.Error != "", "upstream: %s", doc.Upstream.Error)
 	add(!doc.Quorum.Met, "%s", doc.Quorum.Reason)
@@ -44,7 +46,8 @@ func problems(doc status.Proxy) (list []string) {
 	if a := doc.Archive; a != nil {
 		add(a.Error != "", "archive: %s", a.Error)
 		for _, gap := range a.Gaps {
-			add(true, "archive: the WAL from %s to %s was removed unarchived on %s", gap.From, gap.To, gap.Time.Format(time.DateOnly))
+			add(true, "archive: the WAL from %s to %s was removed unarchived on %s",
+				gap.From, gap.To, gap.Time.Format(time.DateOnly))
 		}
 		for _, fault := range a.Corrupt {
 			add(true, "archive: %s", fault)
@@ -52,7 +55,8 @@ func problems(doc status.Proxy) (list []string) {
 	}
 	add(doc.Tap.Error != "", "tap: %s", doc.Tap.Error)
 	add(doc.Reload.Error != "", "the last reload failed: %s", doc.Reload.Error)
-	add(len(doc.Reload.RestartKeys) > 0, "these keys wait for a restart: %s", strings.Join(doc.Reload.RestartKeys, ", "))
+	add(len(doc.Reload.RestartKeys) > 0, "these keys wait for a restart: %s",
+		strings.Join(doc.Reload.RestartKeys, ", "))
 	return list
 }
 
@@ -74,11 +78,15 @@ func summary(doc status.Proxy, now time.Time) [][]string {
 	}
 	rows := [][]string{{"upstream", upstream}, {"tap", tap}, {"quorum", quorum}}
 	if doc.Timeline != 0 {
-		rows = append(rows, []string{"log", fmt.Sprintf("timeline %d; confirmed %s, durable %s, acknowledged %s", doc.Timeline, doc.Confirmed, doc.Durable, doc.Acknowledged)},
-			[]string{"disk", fmt.Sprintf("%s of WAL from %s, of at most %s; %s free", size(doc.Disk.WALBytes), doc.Oldest, size(doc.Disk.MaxWALBytes), size(doc.Disk.FreeBytes))})
+		log := fmt.Sprintf("timeline %d; confirmed %s, durable %s, acknowledged %s",
+			doc.Timeline, doc.Confirmed, doc.Durable, doc.Acknowledged)
+		disk := fmt.Sprintf("%s of WAL from %s, of at most %s; %s free",
+			size(doc.Disk.WALBytes), doc.Oldest, size(doc.Disk.MaxWALBytes), size(doc.Disk.FreeBytes))
+		rows = append(rows, []string{"log", log}, []string{"disk", disk})
 	}
 	if a := doc.Archive; a != nil {
-		rows = append(rows, []string{"archive", fmt.Sprintf("%s, up to %s; %s waits", a.Destination, a.Archived, size(int64(a.LagBytes)))})
+		archive := fmt.Sprintf("%s, up to %s; %s waits", a.Destination, a.Archived, size(int64(a.LagBytes)))
+		rows = append(rows, []string{"archive", archive})
 	}
 	if f := doc.Feedback; f.Xmin != 0 {
 		rows = append(rows, []string{"vacuum", fmt.Sprintf("held at xmin %d by %s", f.Xmin, f.XminHolder)})
@@ -96,7 +104,10 @@ func clients(list []status.Client) string {
 		if c.Synchronous {
 			sync = "listed"
 		}
-		rows = append(rows, []string{fmt.Sprint(c.ID), c.ApplicationName, c.Address, c.State, sync, c.Slot, c.Sent.String(), lag(c.FlushLag), lag(c.ReplayLag)})
+		rows = append(rows, []string{
+			fmt.Sprint(c.ID), c.ApplicationName, c.Address, c.State, sync, c.Slot,
+			c.Sent.String(), lag(c.FlushLag), lag(c.ReplayLag),
+		})
 	}
 	return Table(rows)
 }
@@ -117,7 +128,10 @@ func Slots(list []status.Slot, now time.Time) string {
 		case slot.Active:
 			state = "active"
 		}
-		rows = append(rows, []string{slot.Name, state, UnlessZero(slot.Restart), size(int64(slot.RetainedBytes)), UnlessZero(slot.Xmin), UnlessZero(slot.CatalogXmin)})
+		rows = append(rows, []string{
+			slot.Name, state, UnlessZero(slot.Restart), size(int64(slot.RetainedBytes)),
+			UnlessZero(slot.Xmin), UnlessZero(slot.CatalogXmin),
+		})
 	}
 	return Table(rows)
 }

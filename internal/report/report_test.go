@@ -10,17 +10,26 @@ import (
 func TestStatusOfAProxyInTrouble(t *testing.T) {
 	now := time.Unix(1e9, 0)
 	got := Status(status.Proxy{
-		Timeline: 2, Confirmed: 0x300, Durable: 0x200, Acknowledged: 0x100, Oldest: 0x10, ConfirmedBytes: 4, EarlyBytes: 3,
-		Upstream: status.Upstream{State: status.Disconnected, Error: "a peer's\ttext\n\x1b[2J", Since: now.Add(-90 * time.Second)},
-		Tap:      status.Tap{State: status.Off},
-		Quorum:   status.Quorum{Rule: "ANY 2 (a, b)", Need: 2, Candidates: []string{"a"}, Reason: "commits wait"},
-		Disk:     status.Disk{WALBytes: 1536 << 20, MaxWALBytes: 64 << 30, FreeBytes: 1023},
-		Losses:   []status.Loss{{Timeline: 1, Commits: 3, Directory: "/aside"}, {Timeline: 1}},
-		Archive:  &status.Archive{Destination: "s3://b/p", Archived: 0x10, LagBytes: 16 << 20, Error: "denied"},
-		Clients: []status.Client{
-			{ID: 7, ApplicationName: "a", Address: "[::1]:9", State: "catchup", Synchronous: true, Sent: 0x20, FlushLag: &status.Lag{Bytes: 2048, Seconds: 0.0125}},
+		Timeline: 2, Confirmed: 0x300, Durable: 0x200, Acknowledged: 0x100, Oldest: 0x10,
+		ConfirmedBytes: 4, EarlyBytes: 3,
+		Upstream: status.Upstream{
+			State: status.Disconnected, Error: "a peer's\ttext\n\x1b[2J", Since: now.Add(-90 * time.Second),
 		},
-		Slots: []status.Slot{{Name: "gone", Invalidated: true}, {Name: "idle", Restart: 0x20, RetainedBytes: 736, Xmin: 9, InactiveSince: now.Add(-50 * time.Hour)}},
+		Tap:     status.Tap{State: status.Off},
+		Quorum:  status.Quorum{Rule: "ANY 2 (a, b)", Need: 2, Candidates: []string{"a"}, Reason: "commits wait"},
+		Disk:    status.Disk{WALBytes: 1536 << 20, MaxWALBytes: 64 << 30, FreeBytes: 1023},
+		Losses:  []status.Loss{{Timeline: 1, Commits: 3, Directory: "/aside"}, {Timeline: 1}},
+		Archive: &status.Archive{Destination: "s3://b/p", Archived: 0x10, LagBytes: 16 << 20, Error: "denied"},
+		Clients: []status.Client{
+			{
+				ID: 7, ApplicationName: "a", Address: "[::1]:9", State: "catchup", Synchronous: true, Sent: 0x20,
+				FlushLag: &status.Lag{Bytes: 2048, Seconds: 0.0125},
+			},
+		},
+		Slots: []status.Slot{
+			{Name: "gone", Invalidated: true},
+			{Name: "idle", Restart: 0x20, RetainedBytes: 736, Xmin: 9, InactiveSince: now.Add(-50 * time.Hour)},
+		},
 	}, now)
 	const want = `PROBLEM  a promotion left 3 commits of timeline 1 behind; their WAL is in /aside
 PROBLEM  upstream: a peer's text  [2J

@@ -23,18 +23,23 @@ func Choose(slots []Slot, names []string) ([]Slot, error) {
 			return nil, fmt.Errorf("the primary has no physical slot %q", name)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(slots), func(s Slot) bool { return len(names) > 0 && !slices.Contains(names, s.Name) }), nil
+	return slices.DeleteFunc(slices.Clone(slots), func(s Slot) bool {
+		return len(names) > 0 && !slices.Contains(names, s.Name)
+	}), nil
 }
 
 // Import makes the proxy keep what a slot keeps, and says in a few words how that went.
-func Import(ctx context.Context, client *consoleclient.Client, proxy status.Proxy, slot Slot) (outcome string, err error) {
+func Import(
+	ctx context.Context, client *consoleclient.Client, proxy status.Proxy, slot Slot,
+) (outcome string, err error) {
 	switch {
 	case slot.Name == proxy.Upstream.Slot:
 		return "skipped: the proxy's own", nil
 	case slot.Temporary:
 		return "skipped: temporary", nil
 	case slot.Lost:
-		return "FAILED", fmt.Errorf("the primary has invalidated slot %q; its standby needs an archive or a new base backup", slot.Name)
+		return "FAILED", fmt.Errorf("the primary has invalidated slot %q; "+
+			"its standby needs an archive or a new base backup", slot.Name)
 	}
 	_, err = client.Run(ctx, "IMPORT SLOT", slot.Name, slot.Restart, slot.Xmin, slot.CatalogXmin)
 	var refusal *pgconn.PgError

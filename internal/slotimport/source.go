@@ -23,7 +23,8 @@ const (
 	// Any role may run these.
 	identityQuery = "select system_identifier from pg_catalog.pg_control_system()"
 	slotsQuery    = `select slot_name, temporary, wal_status is not distinct from 'lost', coalesce(restart_lsn, '0/0'),
-		coalesce(xmin::text, '0'), coalesce(catalog_xmin::text, '0'), pg_catalog.pg_snapshot_xmax(pg_catalog.pg_current_snapshot())
+		coalesce(xmin::text, '0'), coalesce(catalog_xmin::text, '0'),
+		pg_catalog.pg_snapshot_xmax(pg_catalog.pg_current_snapshot())
 		from pg_catalog.pg_replication_slots where slot_type = 'physical' order by slot_name`
 )
 
@@ -41,7 +42,8 @@ func Read(ctx context.Context, conninfo connstring.Conninfo, proxy status.Proxy)
 	defer cancel()
 	conn, err := connect(ctx, conninfo, proxy.Upstream.Host)
 	if err != nil {
-		return nil, fmt.Errorf("%w\nThe slots are read by SQL. Give --conninfo for any role that may connect to a database on the primary", err)
+		return nil, fmt.Errorf("%w\nThe slots are read by SQL. "+
+			"Give --conninfo for any role that may connect to a database on the primary", err)
 	}
 	defer conn.Close()
 	identity, err := conn.QueryRow(ctx, identityQuery, 1)
@@ -49,7 +51,8 @@ func Read(ctx context.Context, conninfo connstring.Conninfo, proxy status.Proxy)
 		return nil, fmt.Errorf("%s: %w", identityQuery, err)
 	}
 	if id := identity[0]; id != strconv.FormatInt(int64(proxy.SystemID), 10) {
-		return nil, fmt.Errorf("%s is another cluster: its system identifier is %s, and the proxy's is %d", conn.Host, id, proxy.SystemID)
+		return nil, fmt.Errorf("%s is another cluster: its system identifier is %s, and the proxy's is %d",
+			conn.Host, id, proxy.SystemID)
 	}
 	slots, err := listSlots(ctx, conn)
 	if err != nil {
@@ -64,7 +67,9 @@ func connect(ctx context.Context, conninfo connstring.Conninfo, followed string)
 	if err != nil {
 		return nil, err
 	}
-	chosen := slices.IndexFunc(hosts, func(host connstring.Host) bool { return len(hosts) == 1 || host.String() == followed })
+	chosen := slices.IndexFunc(hosts, func(host connstring.Host) bool {
+		return len(hosts) == 1 || host.String() == followed
+	})
 	if chosen < 0 {
 		return nil, errors.New("the conninfo has several hosts, and the proxy follows none of them")
 	}

@@ -21,7 +21,8 @@ func detachedPair(t *testing.T) (*Conn, net.Conn) {
 		t.Fatal(err)
 	}
 	far, err := listener.Accept()
-	if err = errors.Join(err, near.(*Conn).Detach()); err != nil {
+	err = errors.Join(err, near.(*Conn).Detach())
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { near.Close(); far.Close() })
@@ -53,7 +54,9 @@ func TestReadingGoesOnWhileOtherWorkersBlock(t *testing.T) {
 	conn, peer := detachedPair(t)
 	const workers = 3
 	var unflushed atomic.Bool
-	blocked, release, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	blocked := make(chan struct{})
+	release := make(chan struct{})
+	ended := make(chan error)
 	go func() {
 		ended <- conn.Serve(workers, func() error {
 			for {

@@ -60,7 +60,8 @@ func (s *Socket) WhileWritable(step func(SendFile) bool) error {
 			return max(n, 0)
 		}
 		for failure == nil || errors.Is(failure, unix.EINTR) {
-			if failure = nil; !step(sendFile) {
+			failure = nil
+			if !step(sendFile) {
 				break
 			}
 		}
@@ -81,7 +82,8 @@ func wouldBlock(err *error) bool {
 // send needs a non-blocking socket, so the runtime need not hear of the call.
 // Telling it would wake its monitor thread, which costs more than the write.
 func send(fd uintptr, p []byte, flags int) (int, error) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), uintptr(flags|unix.MSG_NOSIGNAL), 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd,
+		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), uintptr(flags|unix.MSG_NOSIGNAL), 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}

@@ -70,7 +70,9 @@ func (s *segments) read(p []byte, at wal.LSN) error {
 		}
 		// Under direct WAL I/O, reading ahead would fetch pages that are about to be overwritten.
 		_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_RANDOM)
-		s.file, s.fd, s.start = file, file.Fd(), start
+		s.file = file
+		s.fd = file.Fd()
+		s.start = start
 	}
 	n, err := readQuietly(unix.SYS_PREAD64, s.fd, p, s.layout.Offset(at))
 	if err == nil && n < len(p) {
@@ -83,7 +85,8 @@ func (s *segments) read(p []byte, at wal.LSN) error {
 // wake its monitor thread, doubling the tap's CPU and delaying every commit. The
 // price is that a garbage collection may have to wait for one read from disk.
 func readQuietly(call, fd uintptr, p []byte, offset int64) (int, error) {
-	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), uintptr(offset), 0, 0)
+	n, _, errno := unix.RawSyscall6(call, fd,
+		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), uintptr(offset), 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}

@@ -43,7 +43,13 @@ func newSender(server *Server, conn *pgserver.Conn, files *segments, start wal.L
 	if err != nil {
 		return nil, pgserver.Errorf(pgerrcode.InsufficientResources, "%v", err)
 	}
-	s := &sender{server: server, conn: conn, socket: socket.Of(conn.NetConn()), events: events, header: protocol.Early{SystemID: files.layout.SystemID, Timeline: files.timeline}}
+	s := &sender{
+		server: server,
+		conn:   conn,
+		socket: socket.Of(conn.NetConn()),
+		events: events,
+		header: protocol.Early{SystemID: files.layout.SystemID, Timeline: files.timeline},
+	}
 	if conn.Params[protocol.ParamCompression] == "zstd" {
 		s.compressor = &protocol.Compressor{}
 	}
@@ -122,7 +128,8 @@ func (s *sender) takeStatus(m protocol.Status) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if m.WantReply {
-		if err := s.write(protocol.Keepalive{Sent: s.tailer.sent, Time: time.Now()}.Append(nil)); err != nil {
+		reply := protocol.Keepalive{Sent: s.tailer.sent, Time: time.Now()}
+		if err := s.write(reply.Append(nil)); err != nil {
 			return err
 		}
 	}
@@ -132,7 +139,8 @@ func (s *sender) takeStatus(m protocol.Status) error {
 
 func (s *sender) emit(at wal.LSN, data []byte) error {
 	m := s.header
-	m.Start, m.Data = at, data
+	m.Start = at
+	m.Data = data
 	s.frame = m.Append(s.frame[:0])
 	if err := s.write(s.frame); err != nil {
 		return err
@@ -144,7 +152,8 @@ func (s *sender) emit(at wal.LSN, data []byte) error {
 
 func (s *sender) write(frames []byte) (err error) {
 	if s.compressor != nil {
-		if s.compressed, err = s.compressor.Append(s.compressed[:0], frames); err != nil {
+		s.compressed, err = s.compressor.Append(s.compressed[:0], frames)
+		if err != nil {
 			return err
 		}
 		frames = s.compressed

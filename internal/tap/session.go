@@ -12,8 +12,9 @@ import (
 )
 
 var errNotAProxy = &pgserver.Error{
-	Code: pgerrcode.FeatureNotSupported, Message: "this is a walproxy tap, which sends unflushed WAL and streams only to a walproxy",
-	Hint: "Point standbys at the proxy, and name this address in its upstream.tap.",
+	Code:    pgerrcode.FeatureNotSupported,
+	Message: "this is a walproxy tap, which sends unflushed WAL and streams only to a walproxy",
+	Hint:    "Point standbys at the proxy, and name this address in its upstream.tap.",
 }
 
 // handle serves a client that has logged in: commands, and then streaming, which lasts as long as the connection.
@@ -56,9 +57,11 @@ func (s *Server) run(conn *pgserver.Conn, text string) (*sender, error) {
 		return nil, pgserver.Errorf(pgerrcode.IOError, "%v", err)
 	}
 	if command.Verb == protocol.IdentifySystem { // with no position: the tap cannot know what is flushed
-		return nil, conn.SendRows(
-			[]pgserver.Column{pgserver.Text("systemid"), pgserver.Int8("timeline"), pgserver.Text("xlogpos"), pgserver.Text("dbname")},
-			[][]any{{layout.SystemID, timeline, "0/0", nil}}, string(command.Verb))
+		columns := []pgserver.Column{
+			pgserver.Text("systemid"), pgserver.Int8("timeline"), pgserver.Text("xlogpos"), pgserver.Text("dbname"),
+		}
+		row := []any{layout.SystemID, timeline, "0/0", nil}
+		return nil, conn.SendRows(columns, [][]any{row}, string(command.Verb))
 	}
 	window, _ := strconv.ParseInt(conn.Params[protocol.ParamWindow], 10, 32) // none, for a stock client
 	if command.Verb != protocol.StartReplication || window <= 0 {

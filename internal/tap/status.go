@@ -27,12 +27,22 @@ type Client struct {
 }
 
 func (s *Server) status() Status {
-	doc := Status{SentBytes: s.sentBytes.Load(), Clients: []Client{}, Logins: daemon.Logins(s.front), Reload: s.daemon.LastReload()}
+	doc := Status{
+		SentBytes: s.sentBytes.Load(),
+		Clients:   []Client{},
+		Logins:    daemon.Logins(s.front),
+		Reload:    s.daemon.LastReload(),
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for sender := range s.senders {
-		conn := sender.conn
-		doc.Clients = append(doc.Clients, Client{conn.ID, conn.ApplicationName(), conn.Address(), sender.header.Timeline, status.LSN(sender.sent.Load())})
+		doc.Clients = append(doc.Clients, Client{
+			ID:              sender.conn.ID,
+			ApplicationName: sender.conn.ApplicationName(),
+			Address:         sender.conn.Address(),
+			Timeline:        sender.header.Timeline,
+			Sent:            status.LSN(sender.sent.Load()),
+		})
 	}
 	slices.SortFunc(doc.Clients, func(a, b Client) int { return cmp.Compare(a.ID, b.ID) })
 	return doc

@@ -50,7 +50,8 @@ func (t *tailer) confirm(at wal.LSN) {
 	if at <= t.confirmed {
 		return
 	}
-	t.confirmed, t.sent = at, max(t.sent, at)
+	t.confirmed = at
+	t.sent = max(t.sent, at)
 	if t.scanner != nil && t.scanner.End() >= at {
 		return
 	}
@@ -68,17 +69,25 @@ func (t *tailer) anchor(at wal.LSN, reach int64) {
 }
 
 // advance emits all that has become valid. Its only errors are emit's.
+//
+// It reads on from the end of the last valid record, and the scanner checks
+// what it reads. Only whole records are emitted, so the buffer keeps the bytes
+// from base, where the record in progress starts, across reads. It stops at the
+// end of the proxy's window, or at the first bytes that are not valid yet. An
+// unfinished record is then read again next time: the primary may have been writing it.
 func (t *tailer) advance() error {
-	if t.scanner == nil { // after a large record or a switch, a new record begins on this page
-		if t.anchor(t.confirmed, t.files.layout.PageSize-1); t.scanner == nil {
-			return nil
-		}
-	}
 	layout := t.files.layout
-	limit := layout.PageStart(t.confirmed + t.window)
+	if t.scanner == nil { // after a large record or a switch, a new record begins on this page
+		t.anchor(t.confirmed, layout.PageSize-1)
+	}
+	if t.scanner == nil {
+		return nil
+	}
 	defer t.scanner.Rewind()
+	limit := layout.PageStart(t.confirmed + t.window)
+	base := t.scanner.Pos()
 	// A commit usually ends on the page where the last one did, so start small.
-	for size, base := wal.LSN(layout.PageSize), t.scanner.Pos(); ; size = min(4*size, maxRead) {
+	for size := wal.LSN(layout.PageSize); ; size = min(4*size, maxRead) {
 		if err := t.emitFiller(limit); err != nil {
 			return err
 		}
@@ -89,7 +98,7 @@ func (t *tailer) advance() error {
 		}
 		kept := int(at - base)
 		t.buffer = slices.Grow(t.buffer[:kept], int(end-at))[:kept+int(end-at)]
-		if t.files.read(t.buffer[kept:], at) != nil {
+		if err := t.files.read(t.buffer[kept:], at); err != nil {
 			return nil
 		}
 		invalid := t.scanner.Feed(t.buffer[kept:], t.visit)
@@ -101,10 +110,10 @@ func (t *tailer) advance() error {
 		switch valid := t.scanner.End(); {
 		case invalid != nil:
 			return nil
-		case valid >= t.scanner.Pos(): // between records, or at a switch
+		case valid >= t.scanner.Pos(): // between records, or at a switch: nothing is worth keeping
 			t.scanner.Rewind()
 			base = valid
-		case valid > base:
+		case valid > base: // inside a later record: keep only that one's bytes
 			copy(t.buffer, t.buffer[valid-base:])
 			base = valid
 		}
@@ -128,7 +137,8 @@ func (t *tailer) emitUpTo(end wal.LSN, data []byte) error {
 		if err := t.emit(t.sent, data[:size]); err != nil {
 			return err
 		}
-		data, t.sent = data[size:], t.sent+size
+		data = data[size:]
+		t.sent += size
 	}
 	return nil
 }

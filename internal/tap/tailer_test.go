@@ -27,7 +27,13 @@ type bench struct {
 }
 
 func newBench(t *testing.T, window int64) *bench {
-	b := &bench{T: t, dir: t.TempDir(), primary: walgen.New(layout, 1, origin), old: walgen.New(layout, 1, origin/2), written: origin}
+	b := &bench{
+		T:       t,
+		dir:     t.TempDir(),
+		primary: walgen.New(layout, 1, origin),
+		old:     walgen.New(layout, 1, origin/2),
+		written: origin,
+	}
 	for b.old.End() < b.old.Start+wal.LSN(layout.SegmentSize) {
 		b.old.Append(walgen.Commit, 101, 0xEE)
 	}
@@ -88,7 +94,8 @@ func (b *bench) expect(want wal.LSN) {
 
 func TestSendsEveryWholeRecordAndNothingElse(t *testing.T) {
 	for seed := range uint64(8) {
-		random, b := rand.New(rand.NewPCG(seed, 0)), newBench(t, 32<<20)
+		random := rand.New(rand.NewPCG(seed, 0))
+		b := newBench(t, 32<<20)
 		for range 200 {
 			switch n := random.IntN(100); {
 			case n == 0:
@@ -98,7 +105,8 @@ func TestSendsEveryWholeRecordAndNothingElse(t *testing.T) {
 			default:
 				b.primary.Append(walgen.Commit, 30+random.IntN(3000), byte(n))
 			}
-			if b.write(b.written + wal.LSN(random.Int64N(int64(b.primary.End()-b.written)+1))); random.IntN(2) == 0 {
+			b.write(b.written + wal.LSN(random.Int64N(int64(b.primary.End()-b.written)+1)))
+			if random.IntN(2) == 0 {
 				b.write(b.primary.End())
 			}
 			if at := layout.PageStart(b.written); random.IntN(10) == 0 && at <= b.primary.Last(b.written).End {
@@ -114,7 +122,8 @@ func TestSendsEveryWholeRecordAndNothingElse(t *testing.T) {
 
 func TestWaitsWhileBytesOutsideTheChecksumAreStale(t *testing.T) {
 	b := newBench(t, 32<<20)
-	before, record := b.written, b.primary.Append(walgen.Data, 10_001, 2)
+	before := b.written
+	record := b.primary.Append(walgen.Data, 10_001, 2)
 	b.write(record.End)
 	header := layout.PageStart(record.End)
 	stale := []wal.LSN{record.End - 1, header, header + 2, header + 4, header + 8, header + 16, header + 20}
@@ -129,7 +138,8 @@ func TestWaitsWhileBytesOutsideTheChecksumAreStale(t *testing.T) {
 
 func TestLeavesALargeRecordToTheWalsender(t *testing.T) {
 	b := newBench(t, 32<<20)
-	before, large := b.written, b.primary.Append(walgen.Data, maxRecord+1, 3)
+	before := b.written
+	large := b.primary.Append(walgen.Data, maxRecord+1, 3)
 	commit := b.primary.Append(walgen.Commit, 40, 4)
 	b.write(commit.End)
 	b.expect(before)
