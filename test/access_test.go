@@ -63,7 +63,10 @@ func TestAccessRulesAndLimitsSpareAStream(t *testing.T) {
 
 	// Places are given back a moment after their clients have left, hence the retries.
 	admitted := func() (client *testbed.Client) {
-		bed.Eventually("a place", func() (err error) { client, err = bed.TryConnect(proxy); return err })
+		bed.Eventually("a place", func() (err error) {
+			client, err = bed.TryConnect(proxy)
+			return err
+		})
 		return client
 	}
 	idle := []*testbed.Client{admitted(), admitted(), admitted()}

@@ -3,7 +3,6 @@ package test
 import (
 	"bytes"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -12,18 +11,6 @@ import (
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
-
-// requireRecoveredRows runs a point-in-time recovery of a data directory to its promotion.
-func requireRecoveredRows(bed *testbed.Bed, dir string, settings testbed.Settings, want string) {
-	bed.Helper()
-	bed.WriteFile(filepath.Join(dir, "recovery.signal"), "")
-	server := bed.Primary(filepath.Base(dir), testbed.Data(dir), testbed.SetAll(settings), testbed.Set("recovery_target_action", "promote"))
-	server.WaitFor("select not pg_is_in_recovery()")
-	if got := server.SQL("select string_agg(v, ' ' order by v) from t"); got != want {
-		bed.Errorf("%s has the rows %q, want %q", server.Name, got, want)
-	}
-	server.Stop()
-}
 
 func TestPointInTimeRecoveryAcrossPromotions(t *testing.T) {
 	bed := parallelBed(t)

@@ -4,14 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
@@ -64,19 +60,6 @@ func replayEverything(standby, primary *testbed.Postgres) {
 	standby.WaitFor(fmt.Sprintf("select pg_last_wal_replay_lsn() >= '%s'", primary.Flushed()))
 }
 
-// freezeBackend stops one of a server's processes, and returns what lets it go on.
-func freezeBackend(bed *testbed.Bed, server *testbed.Postgres, backendType string) (thaw func()) {
-	bed.Helper()
-	pid, err := strconv.Atoi(server.SQL(fmt.Sprintf("select pid from pg_stat_activity where backend_type = '%s'", backendType)))
-	bed.Must(err)
-	backend, err := os.FindProcess(pid)
-	bed.Must(err)
-	bed.Must(backend.Signal(syscall.SIGSTOP))
-	thaw = func() { _ = backend.Signal(syscall.SIGCONT) } // the test may have killed it
-	bed.Cleanup(thaw)
-	return thaw
-}
-
 // diskThatLosesPower returns a disk, and what cuts the power to the processes on it.
 func diskThatLosesPower(bed *testbed.Bed) (*testbed.Disk, func(...*testbed.Process)) {
 	bed.Helper()
@@ -92,13 +75,6 @@ func diskThatLosesPower(bed *testbed.Bed) (*testbed.Disk, func(...*testbed.Proce
 	}
 }
 
-func eraseUnflushed(bed *testbed.Bed, stopped *testbed.Postgres, segment string, flushed pglogrepl.LSN) {
-	bed.Helper()
-	wal := readFile(bed, stopped.WALDir(), segment)
-	clear(wal[flushed%defaultSegment:])
-	bed.WriteFile(filepath.Join(stopped.WALDir(), segment), string(wal))
-}
-
 // receipts commits numbered rows until its server goes, and notes each commit that returned.
 type receipts struct {
 	bed      *testbed.Bed
@@ -111,7 +87,10 @@ func collectReceipts(bed *testbed.Bed, conninfo string) *receipts {
 	bed.Helper()
 	ctx, stop := context.WithCancel(context.Background())
 	r := &receipts{bed: bed, stop: stop}
-	bed.Cleanup(func() { stop(); r.clients.Wait() })
+	bed.Cleanup(func() {
+		stop()
+		r.clients.Wait()
+	})
 	for client := range r.returned {
 		conn, err := pgconn.Connect(ctx, conninfo)
 		bed.Must(err)

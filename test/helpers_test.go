@@ -3,11 +3,17 @@ package test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -135,3 +141,72 @@ func requireSameShape(bed *testbed.Bed, what string, got, want testbed.Reply) {
 		bed.Errorf("%s\n  walproxy: %s\nPostgreSQL: %s", what, got, want)
 	}
 }
+
+func isTapping(s testbed.Status) bool { return s.Tap.State == "streaming" }
+
+// slowDisk gives the tap time to get ahead of the walsender.
+func slowDisk(bed *testbed.Bed) testbed.Option {
+	return testbed.On(bed.Disk("slow", 3*time.Millisecond))
+}
+
+// requireEarlyBytes commits until WAL reaches the proxy by way of the tap.
+func requireEarlyBytes(bed *testbed.Bed, primary *testbed.Postgres, proxy *testbed.Proxy) {
+	bed.Helper()
+	before := proxy.CatchUp(primary).EarlyBytes
+	proxy.WaitFor("early bytes", func(s testbed.Status) bool {
+		primary.SQL(testbed.Insert)
+		return s.EarlyBytes > before
+	})
+}
+
+func requireMatch(bed *testbed.Bed, text, pattern string) {
+	bed.Helper()
+	if !regexp.MustCompile("(?m)" + pattern).MatchString(text) {
+		bed.Fatalf("nothing like %q in\n%s", pattern, text)
+	}
+}
+
+func requireCLI(bed *testbed.Bed, proxy *testbed.Proxy, pattern string, args ...string) string {
+	bed.Helper()
+	output, err := proxy.CLI(args...)
+	bed.Must(err)
+	requireMatch(bed, output, pattern)
+	return output
+}
+
+func requireCLIFailure(bed *testbed.Bed, proxy *testbed.Proxy, pattern string, args ...string) {
+	bed.Helper()
+	_, err := proxy.CLI(args...)
+	requireFailure(bed, err, pattern)
+}
+
+// freezeBackend stops one of a server's processes, and returns what lets it go on.
+func freezeBackend(bed *testbed.Bed, server *testbed.Postgres, backendType string) (thaw func()) {
+	bed.Helper()
+	pid, err := strconv.Atoi(server.SQL(fmt.Sprintf("select pid from pg_stat_activity where backend_type = '%s'", backendType)))
+	bed.Must(err)
+	backend, err := os.FindProcess(pid)
+	bed.Must(err)
+	bed.Must(backend.Signal(syscall.SIGSTOP))
+	thaw = func() { _ = backend.Signal(syscall.SIGCONT) } // the test may have killed it
+	bed.Cleanup(thaw)
+	return thaw
+}
+
+// pauseBackgroundWriter stops the one process that writes WAL unasked. Were its
+// record's flush the one to be held, a commit could not even be written.
+func pauseBackgroundWriter(bed *testbed.Bed, primary *testbed.Postgres) {
+	bed.Helper()
+	freezeBackend(bed, primary, "background writer")
+}
+
+func runPromtool(bed *testbed.Bed, input string, args ...string) {
+	bed.Helper()
+	command := exec.Command(filepath.Join(bed.Tool("promtool"), "promtool"), args...)
+	command.Stdin = strings.NewReader(input)
+	if output, err := command.CombinedOutput(); err != nil {
+		bed.Errorf("promtool %s: %v\n%s", args, err, output)
+	}
+}
+
+var compressed = testbed.Set("upstream.compression", "zstd")

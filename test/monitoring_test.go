@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -17,15 +16,6 @@ import (
 )
 
 var metricSelector = regexp.MustCompile(`\bwalproxy_\w+(\{[^}]*\})?`)
-
-func runPromtool(bed *testbed.Bed, input string, args ...string) {
-	bed.Helper()
-	command := exec.Command(filepath.Join(bed.Tool("promtool"), "promtool"), args...)
-	command.Stdin = strings.NewReader(input)
-	if output, err := command.CombinedOutput(); err != nil {
-		bed.Errorf("promtool %s: %v\n%s", args, err, output)
-	}
-}
 
 func sourceText(bed *testbed.Bed, path string) string {
 	bed.Helper()
@@ -50,11 +40,6 @@ func TestAlertRules(t *testing.T) {
 			t.Errorf("%s lacks a test or its line in the docs", rule.Alert)
 		}
 	}
-}
-
-func (o *operated) lintMetrics(admin testbed.Port) {
-	o.Helper()
-	runPromtool(o.Bed, o.ScrapeText(admin), "check", "metrics")
 }
 
 // checkMonitoringFiles gives promtool two real scrapes, with commits between

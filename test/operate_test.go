@@ -2,12 +2,8 @@ package test
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,19 +11,6 @@ import (
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
-
-// operated is a cluster that an operator works on while its standby streams.
-type operated struct {
-	*testbed.Bed
-	primary, standby *testbed.Postgres
-	tap              *testbed.Tap
-	tapAdmin         testbed.Port
-	proxy            *testbed.Proxy
-}
-
-func operatorUsers(adminPassword string) []testbed.Settings {
-	return append(testbed.Users(), testbed.Settings{"name": "boss", "password": adminPassword, "admin": true})
-}
 
 func TestOperateWhileAStandbyStreams(t *testing.T) {
 	bed := parallelBed(t)
@@ -43,18 +26,18 @@ func TestOperateWhileAStandbyStreams(t *testing.T) {
 	o.standby.WaitFor("select exists (" + receiver + ")")
 	first := o.standby.SQL(receiver)
 
-	o.seeTheStandbyEverywhere()
-	o.seeLag()
-	o.checkMonitoringFiles()
-	o.checkMonitoringDocs()
-	o.disconnectAwkwardClients()
-	o.refuseAPlainUser()
-	o.reloadTheQuorum()
-	o.reloadCertificatesAndLimits()
-	o.reloadAPassword()
-	o.demoteAnAdmin()
-	o.surviveBrokenReloads()
-	o.reloadTheTap()
+	o.scenario(t, "SeeTheStandbyEverywhere", o.seeTheStandbyEverywhere)
+	o.scenario(t, "SeeLag", o.seeLag)
+	o.scenario(t, "CheckMonitoringFiles", o.checkMonitoringFiles)
+	o.scenario(t, "CheckMonitoringDocs", o.checkMonitoringDocs)
+	o.scenario(t, "DisconnectAwkwardClients", o.disconnectAwkwardClients)
+	o.scenario(t, "RefuseAPlainUser", o.refuseAPlainUser)
+	o.scenario(t, "ReloadTheQuorum", o.reloadTheQuorum)
+	o.scenario(t, "ReloadCertificatesAndLimits", o.reloadCertificatesAndLimits)
+	o.scenario(t, "ReloadAPassword", o.reloadAPassword)
+	o.scenario(t, "DemoteAnAdmin", o.demoteAnAdmin)
+	o.scenario(t, "SurviveBrokenReloads", o.surviveBrokenReloads)
+	o.scenario(t, "ReloadTheTap", o.reloadTheTap)
 
 	o.primary.SQL(testbed.Insert)
 	requireSameData(bed, o.primary, o.standby)
@@ -64,72 +47,6 @@ func TestOperateWhileAStandbyStreams(t *testing.T) {
 	if strings.Contains(o.proxy.Log()+o.tap.Log(), testbed.Password) {
 		t.Error("a password is in a log")
 	}
-}
-
-func requireMatch(bed *testbed.Bed, text, pattern string) {
-	bed.Helper()
-	if !regexp.MustCompile("(?m)" + pattern).MatchString(text) {
-		bed.Fatalf("nothing like %q in\n%s", pattern, text)
-	}
-}
-
-func requireCLI(bed *testbed.Bed, proxy *testbed.Proxy, pattern string, args ...string) string {
-	bed.Helper()
-	output, err := proxy.CLI(args...)
-	bed.Must(err)
-	requireMatch(bed, output, pattern)
-	return output
-}
-
-func requireCLIFailure(bed *testbed.Bed, proxy *testbed.Proxy, pattern string, args ...string) {
-	bed.Helper()
-	_, err := proxy.CLI(args...)
-	requireFailure(bed, err, pattern)
-}
-
-func (o *operated) tryPsql(command string, extra ...string) (string, error) {
-	o.Helper()
-	return o.TryRun("psql", "-XA", "-c", command, testbed.Conninfo(o.proxy, append([]string{"user=boss", "dbname=walproxy"}, extra...)...))
-}
-
-func (o *operated) psql(command string) string {
-	o.Helper()
-	output, err := o.tryPsql(command)
-	o.Must(err)
-	return output
-}
-
-// reload has the proxy take its Settings.
-func (o *operated) reload(settings testbed.Settings) string {
-	o.Helper()
-	maps.Copy(o.proxy.Settings, settings)
-	o.proxy.WriteConfig()
-	return o.psql("RELOAD")
-}
-
-// reloadBySocket works when the settings in force keep the admin out.
-func (o *operated) reloadBySocket() {
-	o.Helper()
-	o.proxy.WriteConfig()
-	o.Run("psql", "-X", "-h", o.proxy.DataDir, "-p", "5432", "-c", "RELOAD")
-}
-
-func (o *operated) awaitMetric(admin testbed.Port, series string, wanted func(float64) bool) {
-	o.Helper()
-	o.Eventually(series, func() error {
-		if value, present := o.Scrape(admin)[series]; !present || !wanted(value) {
-			return fmt.Errorf("it is %v; present: %v", value, present)
-		}
-		return nil
-	})
-}
-
-func equalTo(want float64) func(float64) bool { return func(got float64) bool { return got == want } }
-
-func moreThan(least float64) func(float64) bool { return func(got float64) bool { return got > least } }
-
-func clientSeries(metric, name, more string) string {
-	return fmt.Sprintf(`walproxy_client_%s{application_name=%s,client_addr="127.0.0.1"%s}`, metric, strconv.Quote(name), more)
 }
 
 func (o *operated) seeTheStandbyEverywhere() {
@@ -168,6 +85,7 @@ func (o *operated) seeLag() {
 	o.standby.SQL("select pg_wal_replay_pause()")
 	o.standby.WaitFor("select pg_get_wal_replay_pause_state() = 'paused'")
 	paused := time.Now()
+	o.Cleanup(func() { o.standby.SQL("select pg_wal_replay_resume()") })
 	o.primary.WriteWAL(1)
 	o.awaitMetric(o.proxy.Admin, clientSeries("lag_bytes", "standby", replay), moreThan(mb))
 	o.awaitMetric(o.proxy.Admin, clientSeries("lag_seconds", "standby", flush), equalTo(0))
@@ -218,9 +136,8 @@ func (o *operated) refuseAPlainUser() {
 	_, err = o.tryPsql("select 1", "user="+testbed.User, "dbname=postgres")
 	requireFailure(o.Bed, err, "FATAL: .*passthrough")
 	for _, command := range []string{"RELOAD", "select 1"} {
-		if _, err := o.tryPsql(command, "user="+testbed.User, "replication=true"); err == nil {
-			o.Errorf("a replication connection ran %s", command)
-		}
+		_, err := o.tryPsql(command, "user="+testbed.User, "replication=true")
+		requireFailure(o.Bed, err, `ERROR: .*"`+command+`" is not a replication command`)
 	}
 }
 
@@ -287,6 +204,8 @@ func (o *operated) demoteAnAdmin() {
 
 // surviveBrokenReloads pairs each mistake with a new password, which must not take effect.
 func (o *operated) surviveBrokenReloads() {
+	certificate := o.Authority("broken").Issue("reloaded") // a key file is read only along with a certificate
+	o.reload(testbed.Settings{"tls.cert_file": certificate.CertFile, "tls.key_file": certificate.KeyFile})
 	good := maps.Clone(o.proxy.Settings)
 	for key, complaint := range map[string]string{
 		"buffer.keepsize": "did you mean keep_size", "synchronous_standby_names": "synchronous_standby_names", "tls.key_file": "no such file",
@@ -322,33 +241,4 @@ func (o *operated) reloadTheTap() {
 	requireError(o.Bed, err, "28P01", "")
 	o.Connect(o.tap, "password=changed").Row("IDENTIFY_SYSTEM")
 	o.awaitMetric(o.tapAdmin, "walproxy_tap_clients", equalTo(1))
-}
-
-// A named pipe for a config file holds the process in its start-up.
-func TestHangupDuringStartUp(t *testing.T) {
-	bed := parallelBed(t)
-	proxy := bed.Proxy("proxy", bed.ReservePort(), testbed.Stopped())
-	pipe := bed.Path("pipe.yaml")
-	bed.Must(errors.Join(syscall.Mkfifo(pipe, 0o600), os.Chmod(pipe, 0o644)))
-	process := bed.Spawn("starting", []string{bed.Walproxy(), "run", "--config", pipe})
-	var writer *os.File
-	bed.Eventually("the proxy to open its file", func() (err error) {
-		writer, err = os.OpenFile(pipe, os.O_WRONLY|syscall.O_NONBLOCK, 0)
-		return err
-	})
-	process.Signal(syscall.SIGHUP)
-	_, err := writer.Write(readFile(bed, "", proxy.ConfigPath))
-	bed.Must(errors.Join(err, os.Rename(proxy.ConfigPath, pipe), writer.Close()))
-	process.WaitForLog("reloaded the configuration")
-
-	// With no log yet, everything still answers.
-	proxy.WriteConfig()
-	bed.Eventually("the proxy to listen", func() error { _, err := proxy.Get("/healthz"); return err })
-	if ready, present := bed.Scrape(proxy.Admin)["walproxy_ready"]; !present || ready != 0 {
-		t.Errorf("walproxy_ready is %v; present: %v", ready, present)
-	}
-	requireCLI(bed, proxy, "^no clients", "status")
-	requireCLIFailure(bed, proxy, "not reached its upstream", "slot", "create", "early")
-	process.Stop()
-	requireCLIFailure(bed, proxy, "is it running", "status")
 }

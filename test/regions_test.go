@@ -2,19 +2,11 @@ package test
 
 import (
 	"bytes"
-	"encoding/binary"
-	"io"
-	"net"
-	"path/filepath"
-	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
-
-var compressed = testbed.Set("upstream.compression", "zstd")
 
 func TestChainOfThreeProxies(t *testing.T) {
 	bed := parallelBed(t)
@@ -70,9 +62,7 @@ func TestRetractionReachesTheFarProxy(t *testing.T) {
 	cutLink.Cut()
 
 	h.primary.Kill()
-	wal := readFile(bed, h.primary.WALDir(), h.segment)
-	clear(wal[h.flushed%defaultSegment:])
-	bed.WriteFile(filepath.Join(h.primary.WALDir(), h.segment), string(wal))
+	eraseUnflushed(bed, h.primary, h.segment, h.flushed)
 	h.primaryDisk.ReleaseFlushes()
 	h.primary.Start()
 	h.primary.SQL("insert into t values ('from the second life')")
@@ -113,64 +103,4 @@ func TestStandbyChoosesALiveProxy(t *testing.T) {
 	if got := bed.Connect(first).Parameters; got["in_hot_standby"] != "off" || got["default_transaction_read_only"] != "off" {
 		t.Errorf("a streaming proxy reports %v", got)
 	}
-}
-
-// spoilingRelay passes a proxy's messages on, and lets the next function that
-// is stored in spoil change one compressed payload.
-func spoilingRelay(bed *testbed.Bed, target testbed.Endpoint, spoil *atomic.Pointer[func([]byte)]) testbed.Port {
-	port := bed.ReservePort()
-	listener, err := net.Listen("tcp", port.Addr())
-	bed.Must(err)
-	bed.Cleanup(func() { listener.Close() })
-	relay := func(client net.Conn) {
-		defer client.Close()
-		server, err := net.Dial("tcp", target.Addr())
-		if err != nil {
-			return
-		}
-		defer server.Close()
-		go func() { _, _ = io.Copy(server, client); server.Close() }()
-		for header := make([]byte, 5); err == nil; {
-			if _, err = io.ReadFull(server, header); err != nil {
-				return
-			}
-			body := make([]byte, binary.BigEndian.Uint32(header[1:])-4)
-			if _, err = io.ReadFull(server, body); err == nil && header[0] == 'd' && body[0] == 'z' {
-				if change := spoil.Swap(nil); change != nil {
-					(*change)(body)
-				}
-			}
-			_, err = client.Write(append(header, body...))
-		}
-	}
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			go relay(client)
-		}
-	}()
-	return port
-}
-
-func TestBadCompressedFrameClosesOnlyItsLink(t *testing.T) {
-	bed := parallelBed(t)
-	primary := bed.Primary("primary", keepWAL, smallSegments)
-	near := bed.Proxy("near", primary)
-	var spoil atomic.Pointer[func([]byte)]
-	far := bed.Proxy("far", near, compressed,
-		testbed.Set("upstream.conninfo", testbed.Conninfo(spoilingRelay(bed, near, &spoil), "sslmode=disable")))
-	bystander := bed.Connect(far).Stream(far.CatchUp(primary).Confirmed.LSN)
-
-	for cause, change := range map[string]func([]byte){
-		"over the limit":    func(payload []byte) { payload[1] = 0x7f },
-		"checksum is wrong": func(payload []byte) { payload[5] ^= 1 },
-		"":                  func(payload []byte) { clear(payload[9:]) },
-	} {
-		seen := len(far.Log())
-		spoil.Store(&change)
-		bystander.ReadTo(primary.Barrier())
-		if log := far.Log()[seen:]; !strings.Contains(log, "corrupt compressed frame") || !strings.Contains(log, cause) {
-			t.Errorf("want a corrupt frame and %q in the log:\n%s", cause, log)
-		}
-	}
-	requireSameSegments(bed, primary, far.WALDir())
 }

@@ -2,7 +2,10 @@ package test
 
 import (
 	"encoding/json"
+	"errors"
+	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
@@ -87,4 +90,36 @@ func TestSIGTERMExitsCleanly(t *testing.T) {
 	if after := proxy.Status(); after.Confirmed.LSN < before.Confirmed.LSN {
 		t.Errorf("a clean stop took confirmed back from %s to %s", before.Confirmed, after.Confirmed)
 	}
+}
+
+// A named pipe for a config file holds the process in its start-up.
+func TestHangupDuringStartUp(t *testing.T) {
+	bed := parallelBed(t)
+	proxy := bed.Proxy("proxy", bed.ReservePort(), testbed.Stopped())
+	pipe := bed.Path("pipe.yaml")
+	bed.Must(errors.Join(syscall.Mkfifo(pipe, 0o600), os.Chmod(pipe, 0o644)))
+	process := bed.Spawn("starting", []string{bed.Walproxy(), "run", "--config", pipe})
+	var writer *os.File
+	bed.Eventually("the proxy to open its file", func() (err error) {
+		writer, err = os.OpenFile(pipe, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+		return err
+	})
+	process.Signal(syscall.SIGHUP)
+	_, err := writer.Write(readFile(bed, "", proxy.ConfigPath))
+	bed.Must(errors.Join(err, os.Rename(proxy.ConfigPath, pipe), writer.Close()))
+	process.WaitForLog("reloaded the configuration")
+
+	// With no log yet, everything still answers.
+	proxy.WriteConfig()
+	bed.Eventually("the proxy to listen", func() error {
+		_, err := proxy.Get("/healthz")
+		return err
+	})
+	if ready, present := bed.Scrape(proxy.Admin)["walproxy_ready"]; !present || ready != 0 {
+		t.Errorf("walproxy_ready is %v; present: %v", ready, present)
+	}
+	requireCLI(bed, proxy, "^no clients", "status")
+	requireCLIFailure(bed, proxy, "not reached its upstream", "slot", "create", "early")
+	process.Stop()
+	requireCLIFailure(bed, proxy, "is it running", "status")
 }

@@ -2,7 +2,6 @@ package test
 
 import (
 	"fmt"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -10,17 +9,6 @@ import (
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
-
-func startEtcd(bed *testbed.Bed) testbed.Port {
-	bed.Helper()
-	etcd := bed.ReservePort()
-	clientURL, peerURL := "http://"+etcd.Addr(), "http://"+bed.ReservePort().Addr()
-	bed.Spawn("etcd", []string{
-		filepath.Join(bed.Tool("etcd"), "etcd"), "--data-dir", bed.Path("etcd"), "--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
-		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default=" + peerURL,
-	}).WaitForLog("ready to serve client requests")
-	return etcd
-}
 
 // newStandbyLeader is a Patroni member whose remote primary is a proxy, as in docs/deploying.md.
 func newStandbyLeader(bed *testbed.Bed, name string, proxy testbed.Port) *patroniMember {

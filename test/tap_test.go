@@ -5,27 +5,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
-
-func isTapping(s testbed.Status) bool { return s.Tap.State == "streaming" }
-
-// slowDisk gives the tap time to get ahead of the walsender.
-func slowDisk(bed *testbed.Bed) testbed.Option {
-	return testbed.On(bed.Disk("slow", 3*time.Millisecond))
-}
-
-// requireEarlyBytes commits until WAL reaches the proxy by way of the tap.
-func requireEarlyBytes(bed *testbed.Bed, primary *testbed.Postgres, proxy *testbed.Proxy) {
-	bed.Helper()
-	before := proxy.CatchUp(primary).EarlyBytes
-	proxy.WaitFor("early bytes", func(s testbed.Status) bool {
-		primary.SQL(testbed.Insert)
-		return s.EarlyBytes > before
-	})
-}
 
 func TestTapThatFailsIsUsedAgain(t *testing.T) {
 	bed := parallelBed(t)
