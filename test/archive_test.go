@@ -28,7 +28,8 @@ func TestStandbyFarBehindCatchesUpFromS3(t *testing.T) {
 
 	standby.Start()
 	requireSameData(bed, primary, standby)
-	client, served := proxy.Status().Client("standby"), proxy.Archive().ServedBytes
+	client := proxy.Status().Client("standby")
+	served := proxy.Archive().ServedBytes
 	if served < 160*mb || client.DiskBytes == 0 || client.MemoryBytes == 0 {
 		t.Errorf("%d bytes came from S3, and the rest as in %+v", served, client)
 	}
@@ -92,7 +93,8 @@ func TestArchiveThroughOutagesAndCrashes(t *testing.T) {
 		}
 		testbed.Hang(w, r, nil)
 	})
-	tail, laggard := bed.Connect(proxy).Stream(before), bed.Connect(proxy).Stream(first)
+	tail := bed.Connect(proxy).Stream(before)
+	laggard := bed.Connect(proxy).Stream(first)
 	bed.Until("the laggard's request", func() bool { return len(asked) > 0 })
 	primary.WriteWAL(4)
 	primary.SQL(testbed.Insert)

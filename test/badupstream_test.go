@@ -78,7 +78,8 @@ func TestDivergedUpstreamIsRefused(t *testing.T) {
 	for name, lastStep := range map[string]string{"within a segment": testbed.Insert, "at a segment's end": "select pg_switch_wal()"} {
 		t.Run(name, func(t *testing.T) {
 			bed := parallelBed(t)
-			primary, twin := bed.Primary("primary", smallSegments), bed.Primary("twin", keepWAL, smallSegments)
+			primary := bed.Primary("primary", smallSegments)
+			twin := bed.Primary("twin", keepWAL, smallSegments)
 			proxy := bed.Proxy("proxy", primary)
 			primary.SwitchWAL()
 			primary.SwitchWAL()

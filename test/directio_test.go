@@ -39,7 +39,8 @@ func TestDirectIOAndItsStatistics(t *testing.T) {
 			t.Errorf("every operation counts, and those on files are timed: %+v", op)
 		}
 	}
-	sent, fromFile := int64(tail.Next+behind.Next-2*start), bytesOf["client read file"]
+	sent := int64(tail.Next + behind.Next - 2*start)
+	fromFile := bytesOf["client read file"]
 	if _, flushed := bytesOf["writer fsync file"]; !flushed || bytesOf["writer write file"] < int64(tail.Next-start) ||
 		fromFile == 0 || bytesOf["client read memory"]+fromFile < sent || io.HitRate == 1 {
 		t.Errorf("after sending %d bytes: %+v", sent, io)

@@ -21,7 +21,8 @@ func TestUnflushedCommitIsDurableButHidden(t *testing.T) {
 		t.Errorf("the proxy reported %s, beyond %s", reported, h.flushed)
 	}
 	h.requireHidden(bed)
-	if h.watcher.Ping(); h.watcher.Revealed > h.flushed {
+	h.watcher.Ping()
+	if h.watcher.Revealed > h.flushed {
 		t.Errorf("a stream at the tail reveals %s, beyond %s", h.watcher.Revealed, h.flushed)
 	}
 	if h.commit.Done() {

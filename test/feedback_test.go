@@ -75,7 +75,9 @@ func TestFeedbackInALaterEpoch(t *testing.T) {
 	now := spendXids(bed, primary)
 	proxy := bed.Proxy("proxy", primary)
 	tail := proxy.CatchUp(primary).Confirmed.LSN
-	first, second, confused := bed.Connect(proxy).Stream(tail), bed.Connect(proxy).Stream(tail), bed.Connect(proxy).Stream(tail)
+	first := bed.Connect(proxy).Stream(tail)
+	second := bed.Connect(proxy).Stream(tail)
+	confused := bed.Connect(proxy).Stream(tail)
 
 	first.SendFeedback(now-10, 0)
 	waitForHold(primary, now-10, 0)

@@ -88,7 +88,8 @@ func TestHandoverReleasesToOneStandbyAndResumeProvesIt(t *testing.T) {
 		t.Errorf("a standby behind the proxy needs no new settings:\n%s", output)
 	}
 	h.waitForHeldRow(h.standby)
-	if h.watcher.Ping(); h.watcher.Revealed > h.flushed || bed.Connect(h.proxy).Position() > h.flushed {
+	h.watcher.Ping()
+	if h.watcher.Revealed > h.flushed || bed.Connect(h.proxy).Position() > h.flushed {
 		t.Errorf("another client has learnt of WAL beyond %s", h.flushed)
 	}
 	bed.Run("psql", "-Xc", "IDENTIFY_SYSTEM", testbed.Conninfo(h.proxy, "replication=true", "application_name=standby", "target_session_attrs=read-write"))
@@ -120,7 +121,8 @@ func TestResumeRefusesWhatThePrimaryLost(t *testing.T) {
 		t.Errorf("a standby that shares its name needs another:\n%s", output)
 	}
 	h.waitForHeldRow(h.standby)
-	if namesake.Ping(); namesake.Revealed > h.flushed {
+	namesake.Ping()
+	if namesake.Revealed > h.flushed {
 		t.Errorf("a client of the same name has learnt of WAL beyond %s", h.flushed)
 	}
 
@@ -154,14 +156,16 @@ func TestHandoverNeverReleasesAStaleTail(t *testing.T) {
 	disk, losePower := diskThatLosesPower(bed)
 	primary := bed.Primary("primary", testbed.On(disk))
 	member := bed.Standby("member", primary, keepWAL)
-	link, tap := bed.Link(primary, 0), bed.Tap("tap", primary, testbed.On(disk))
+	link := bed.Link(primary, 0)
+	tap := bed.Tap("tap", primary, testbed.On(disk))
 	proxy := bed.Proxy("proxy", link, testbed.WithTap(tap), handoverAdmin, followsAnyOf(link, member))
 	standby := bed.Standby("standby", proxy)
 	proxy.WaitFor("the tap", isTapping)
 	pauseBackgroundWriter(bed, primary)
 	freezeBackend(bed, primary, "walwriter") // or its flush might be the one held
 	primary.SQL(testbed.Insert)
-	flushed, segment := proxy.CatchUp(primary).Confirmed.LSN, primary.SegmentName(primary.Flushed())
+	flushed := proxy.CatchUp(primary).Confirmed.LSN
+	segment := primary.SegmentName(primary.Flushed())
 
 	disk.HoldFlushes()
 	commit := primary.GoSQL(fmt.Sprintf("insert into t select '%s' from generate_series(1, 1000)", unflushedRow))
@@ -200,7 +204,9 @@ func TestHandoverNeverReleasesAStaleTail(t *testing.T) {
 func TestHandoverAmongThreeProxies(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", smallSegments)
-	memberLink, behindLink, aheadLink := bed.Link(primary, 0), bed.Link(primary, 0), bed.Link(primary, 0)
+	memberLink := bed.Link(primary, 0)
+	behindLink := bed.Link(primary, 0)
+	aheadLink := bed.Link(primary, 0)
 	member := bed.Standby("member", memberLink, keepWAL)
 	behind := bed.Proxy("behind", primary, handoverAdmin, followsAnyOf(behindLink, member))
 	ahead := bed.Proxy("ahead", primary, handoverAdmin, followsAnyOf(aheadLink, member), testbed.Set("upstream.timeout", "1h"))
@@ -291,7 +297,8 @@ func TestHandoverRestoresSettingsHoweverItEnds(t *testing.T) {
 	member.SQL("alter system set log_min_messages = 'notice'")
 	member.Restart()
 	proxy := bed.Proxy("proxy", primary, handoverAdmin)
-	proxies, settings := []testbed.Endpoint{proxy}, standbySettings(member)
+	proxies := []testbed.Endpoint{proxy}
+	settings := standbySettings(member)
 	requireRestored := func(after string) {
 		t.Helper()
 		if now := standbySettings(member); now != settings {

@@ -34,7 +34,8 @@ func alertRules(bed *testbed.Bed) []alertRule {
 func TestAlertRules(t *testing.T) {
 	bed := parallelBed(t)
 	runPromtool(bed, "", "test", "rules", filepath.Join(bed.ModuleRoot(), "monitoring/alerts_test.yaml"))
-	cases, docs := sourceText(bed, "monitoring/alerts_test.yaml"), sourceText(bed, "docs/monitoring.md")
+	cases := sourceText(bed, "monitoring/alerts_test.yaml")
+	docs := sourceText(bed, "docs/monitoring.md")
 	for _, rule := range alertRules(bed) {
 		if !strings.Contains(cases, "alertname: "+rule.Alert+"\n") || !strings.Contains(docs, "`"+rule.Alert+"`") {
 			t.Errorf("%s lacks a test or its line in the docs", rule.Alert)

@@ -54,7 +54,8 @@ func TestMoveALaggingStandbyInAndOut(t *testing.T) {
 
 	// In.
 	behind := fallBehind()
-	restart, xmin := primarySlot(primary, "restart_lsn", "standby"), primarySlot(primary, "xmin", "standby")
+	restart := primarySlot(primary, "restart_lsn", "standby")
+	xmin := primarySlot(primary, "xmin", "standby")
 	primary.SQL("select pg_copy_physical_replication_slot('standby', 'proxy')")
 	proxy := bed.Proxy("proxy", primary, testbed.Set("upstream.start_lsn", restart))
 	primary.WaitFor("select xmin is null from pg_replication_slots where slot_name = 'proxy'")
@@ -119,7 +120,8 @@ func TestMoveOutWithAStandbyThatIsDown(t *testing.T) {
 	saved := bed.Mkdir("saved")
 	bed.Run("/bin/sh", "-c", `find "$0" -type f ! -name '*.partial' -exec cp -t "$1" {} +`, proxy.WALDir(), saved)
 	bed.Must(os.RemoveAll(proxy.DataDir))
-	standby.Settings["primary_conninfo"], standby.Settings["restore_command"] = testbed.Conninfo(primary), "cp "+filepath.Join(saved, "%f")+" %p"
+	standby.Settings["primary_conninfo"] = testbed.Conninfo(primary)
+	standby.Settings["restore_command"] = "cp " + filepath.Join(saved, "%f") + " %p"
 	standby.Start()
 	requireSameData(bed, primary, standby)
 }

@@ -73,7 +73,8 @@ func (o *operated) seeTheStandbyEverywhere() {
 	requireMatch(o.Bed, o.psql("SHOW UPSTREAM"), `^streaming\|`+o.primary.Addr()+`\|proxy\|`)
 	requireMatch(o.Bed, o.psql("SHOW IO"), `^writer\|fsync\|file\|[1-9]`)
 	settings := o.psql("SHOW CONFIG")
-	if requireMatch(o.Bed, settings, `^buffer.keep_size\|1GB\|1GB\|t\|f$`); strings.Contains(settings, testbed.Password) {
+	requireMatch(o.Bed, settings, `^buffer.keep_size\|1GB\|1GB\|t\|f$`)
+	if strings.Contains(settings, testbed.Password) {
 		o.Errorf("SHOW CONFIG shows a password")
 	}
 	requireMatch(o.Bed, o.Run("psql", "-XA", "-h", o.proxy.DataDir, "-p", "5432", "-c", "SHOW HELP"), `^DISCONNECT client\|`)

@@ -46,7 +46,8 @@ func TestPassThroughIsASessionOnThePrimary(t *testing.T) {
 	requireError(bed, err, "42501", "admin: true")
 
 	login := []string{asGuest, forSQL, "application_name=report", "DateStyle=German", "options=-csearch_path=elsewhere", "max_protocol_version=3.2"}
-	client, direct := bed.Connect(proxy, login...), bed.Connect(primary, login...)
+	client := bed.Connect(proxy, login...)
+	direct := bed.Connect(primary, login...)
 	if !maps.Equal(client.Parameters, direct.Parameters) {
 		t.Errorf("the proxy reports %v, and the primary %v", client.Parameters, direct.Parameters)
 	}
@@ -110,7 +111,10 @@ func TestPassThroughNeverBorrowsTheProxysCredentials(t *testing.T) {
 	proxy.Settings["users"].([]testbed.Settings)[0] = testbed.Settings{"name": testbed.User, "password": "known-only-here", "passthrough": true}
 	proxy.WriteConfig()
 	bed.Spawn("with-environment", []string{"/usr/bin/env", "PGPASSWORD=" + testbed.Password, bed.Walproxy(), "run", "--config", proxy.ConfigPath})
-	bed.Eventually("the proxy", func() error { _, err := proxy.Get("/readyz"); return err })
+	bed.Eventually("the proxy", func() error {
+		_, err := proxy.Get("/readyz")
+		return err
+	})
 
 	for database, code := range map[string]string{"postgres": "28P01", "template1": "28000"} {
 		bed.Run("psql", "-Xc", "select", conninfo+" dbname="+database)

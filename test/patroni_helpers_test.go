@@ -63,7 +63,8 @@ type patroniMember struct {
 func newPatroniMember(bed *testbed.Bed, name string, etcd, proxy testbed.Port) *patroniMember {
 	bed.Helper()
 	m := &patroniMember{Port: bed.ReservePort(), bed: bed}
-	m.link, m.local = bed.Link(m, 0), fmt.Sprintf("host=%s port=%d user=postgres", bed.Dir, m.Port)
+	m.link = bed.Link(m, 0)
+	m.local = fmt.Sprintf("host=%s port=%d user=postgres", bed.Dir, m.Port)
 	m.Process = bed.Spawn(name, []string{filepath.Join(bed.Tool("patroni"), "patroni"), bed.Path(name + ".yml")}, testbed.Stopped())
 	bed.WriteFile(name+".yml", strings.NewReplacer(
 		"{name}", name, "{api}", bed.ReservePort().Addr(), "{etcd}", etcd.Addr(), "{dir}", bed.Dir, "{listen}", m.Addr(), "{link}", m.link.Addr(),
@@ -102,7 +103,8 @@ func (m *patroniMember) waitFor(query string) {
 func startEtcd(bed *testbed.Bed) testbed.Port {
 	bed.Helper()
 	etcd := bed.ReservePort()
-	clientURL, peerURL := "http://"+etcd.Addr(), "http://"+bed.ReservePort().Addr()
+	clientURL := "http://" + etcd.Addr()
+	peerURL := "http://" + bed.ReservePort().Addr()
 	bed.Spawn("etcd", []string{
 		filepath.Join(bed.Tool("etcd"), "etcd"), "--data-dir", bed.Path("etcd"), "--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
 		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default=" + peerURL,

@@ -11,9 +11,12 @@ import (
 
 func TestPatroniFailoverLosesNoCommit(t *testing.T) {
 	bed := parallelBed(t)
-	etcd, listen := startEtcd(bed), bed.ReservePort()
+	etcd := startEtcd(bed)
+	listen := bed.ReservePort()
 	bed.WriteFile("proxies.pgpass", "*:*:walproxy:"+testbed.User+":"+testbed.Password+"\n")
-	leader, a, b := newPatroniMember(bed, "db1", etcd, listen), newPatroniMember(bed, "db2", etcd, listen), newPatroniMember(bed, "db3", etcd, listen)
+	leader := newPatroniMember(bed, "db1", etcd, listen)
+	a := newPatroniMember(bed, "db2", etcd, listen)
+	b := newPatroniMember(bed, "db3", etcd, listen)
 	proxy := bed.Proxy("walproxy", leader, handoverAdmin, followsAnyOf(leader, a, b), testbed.Set("listen", listen.Addr()), testbed.Stopped())
 
 	const proxyIsSynchronous = "select count(*) = 1 from pg_stat_replication where application_name = 'walproxy' and sync_state = 'sync'"

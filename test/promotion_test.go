@@ -56,7 +56,8 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 	primary := bed.Primary("primary", smallSegments, testbed.Set("max_prepared_transactions", 1))
 	link := bed.Link(primary, 0)
 	options := []testbed.Option{keepWAL, testbed.Set("max_prepared_transactions", 1)}
-	heir, spare := bed.Standby("heir", link, options...), bed.Standby("spare", link, options...)
+	heir := bed.Standby("heir", link, options...)
+	spare := bed.Standby("spare", link, options...)
 	toHeir := bed.Link(heir, 0)
 	halt := testbed.Set("upstream.on_lost_commits", "halt")
 	following := bed.Proxy("following", primary, followsAnyOf(primary, heir))
@@ -73,7 +74,8 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 	primary.SQL("begin; savepoint a; " + testbed.Insert + "; savepoint b; " + testbed.Insert + "; commit")
 	primary.SQL("begin; " + testbed.Insert + "; prepare transaction 'seventh'")
 	primary.SQL("commit prepared 'seventh'")
-	end, want := primary.Flushed(), primary.Digest()
+	end := primary.Flushed()
+	want := primary.Digest()
 	for _, proxy := range []*testbed.Proxy{following, halting, rescuing} {
 		proxy.WaitFor("the commits", func(s testbed.Status) bool { return s.Acknowledged.LSN >= end })
 	}

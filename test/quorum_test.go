@@ -26,7 +26,9 @@ func TestQuorumOfStandbysUnderRemoteApply(t *testing.T) {
 	primary := bed.Primary("primary", smallSegments, testbed.Set("synchronous_commit", "remote_apply"))
 	proxy := bed.Proxy("proxy", primary, testbed.Set("synchronous_standby_names", `any 2 (A, "b", c)`))
 	pauseBackgroundWriter(bed, primary) // a new standby must count although there is no WAL to send it
-	a, b, c := bed.Standby("a", proxy), bed.Standby("b", proxy), bed.Standby("c", proxy)
+	a := bed.Standby("a", proxy)
+	b := bed.Standby("b", proxy)
+	c := bed.Standby("c", proxy)
 	waitForCandidates(bed, proxy, "a b c")
 	primary.MakeSynchronous("proxy")
 

@@ -20,7 +20,9 @@ func TestChainOfThreeProxies(t *testing.T) {
 	primary.MakeSynchronous("first")
 	first.WaitFor("the tap", isTapping)
 
-	before, packedBefore, plainBefore := third.CatchUp(primary), packed.BytesFromTarget(), plain.BytesFromTarget()
+	before := third.CatchUp(primary)
+	packedBefore := packed.BytesFromTarget()
+	plainBefore := plain.BytesFromTarget()
 	for range 20 {
 		primary.SQL("set synchronous_commit = remote_apply; insert into t select repeat('x', 1000) from generate_series(1, 100)")
 	}
@@ -49,7 +51,8 @@ func TestChainOfThreeProxies(t *testing.T) {
 func TestRetractionReachesTheFarProxy(t *testing.T) {
 	bed := parallelBed(t)
 	h := holdCommit(bed)
-	far, cutLink := bed.Proxy("far", h.proxy, compressed), bed.Link(h.proxy, 0)
+	far := bed.Proxy("far", h.proxy, compressed)
+	cutLink := bed.Link(h.proxy, 0)
 	cutOff := bed.Proxy("cutoff", cutLink) // it misses the retraction itself
 	var seen bytes.Buffer
 	var watchers []*testbed.Stream
@@ -85,7 +88,8 @@ func TestStandbyChoosesALiveProxy(t *testing.T) {
 	primary := bed.Primary("primary", smallSegments)
 	options := testbed.SetAll(testbed.Settings{"upstream.max_outage": "200ms", "slots.auto_create": true})
 	firstLink := bed.Link(primary, 0)
-	first, second := bed.Proxy("first", firstLink, options), bed.Proxy("second", primary, options)
+	first := bed.Proxy("first", firstLink, options)
+	second := bed.Proxy("second", primary, options)
 	both := testbed.MultiHostConninfo([]testbed.Endpoint{first, second}, "target_session_attrs=read-write")
 	standby := bed.Standby("standby", first, testbed.Set("primary_conninfo", both), testbed.Set("primary_slot_name", "standby"))
 	bed.ReceiveWAL("receiver", second, testbed.Args("--slot=receiver", "--no-loop"))

@@ -90,7 +90,9 @@ func TestRepairUnderARealStandby(t *testing.T) {
 	stored := func(name string) string { return filepath.Join(proxy.DataDir, name) }
 
 	// Damage to an old segment stops only those who need it.
-	flipped, cut, missing := primary.SegmentName(behind), primary.SegmentName(behind+mb), primary.SegmentName(behind+2*mb)
+	flipped := primary.SegmentName(behind)
+	cut := primary.SegmentName(behind + mb)
+	missing := primary.SegmentName(behind + 2*mb)
 	damageFile(bed, stored("wal/"+flipped), "flipped", 100_000)
 	damageFile(bed, stored("wal/"+cut), "truncated", 100_000)
 	damageFile(bed, stored("wal/"+missing), "missing", 0)
@@ -142,7 +144,8 @@ func TestFormat1DataDirServesWithoutItsUpstream(t *testing.T) {
 	archive := bed.WriteFile("format-1.tar.gz", string(readFile(bed, bed.ModuleRoot(), "buffer/testdata/format-1.tar.gz")))
 	bed.Run("/bin/tar", "-xzf", archive, "-C", dir)
 	proxy := bed.Proxy("proxy", bed.ReservePort(), testbed.Data(dir))
-	s, client := proxy.Status(), bed.Connect(proxy)
+	s := proxy.Status()
+	client := bed.Connect(proxy)
 	if s.Timeline != 3 || s.Confirmed.LSN != 0xF0D9E8 || s.Durable.LSN != 0xF0DAE8 || s.LostCommits != 3 || s.Slot("kept").Restart.LSN != 0xB00000 {
 		t.Errorf("the status is %+v", s)
 	}

@@ -67,7 +67,8 @@ func TestAThousandClientsAtTheTail(t *testing.T) {
 		t.Errorf("%d clients are listed, and some read from disk: %v", len(status.Clients), fromDisk)
 	}
 	peak := proxy.PeakMemory()
-	if t.Logf("%d MB were resident", peak/mb); peak > ring+allowance {
+	t.Logf("%d MB were resident", peak/mb)
+	if peak > ring+allowance {
 		t.Errorf("that is too much for a ring of %d MB", ring/mb)
 	}
 }
@@ -82,7 +83,8 @@ func TestLentBytesOutliveTheRingAndTheFiles(t *testing.T) {
 	}))
 	start := proxy.CatchUp(primary).Confirmed.LSN
 	var soon, late bytes.Buffer
-	resumesSoon, resumesLate := bed.Connect(proxy).Stream(start), bed.Connect(proxy).Stream(start)
+	resumesSoon := bed.Connect(proxy).Stream(start)
+	resumesLate := bed.Connect(proxy).Stream(start)
 	resumesSoon.Sink, resumesLate.Sink = &soon, &late
 
 	for range 16 { // in steps, so that the clients stall at the tail

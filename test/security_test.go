@@ -86,7 +86,8 @@ func TestTLSWithChannelBinding(t *testing.T) {
 
 	// A tap that the proxy cannot verify is not trusted with a login.
 	untrusted := bed.Authority("unknown").Issue("impostor")
-	tap.Settings["tls.cert_file"], tap.Settings["tls.key_file"] = untrusted.CertFile, untrusted.KeyFile
+	tap.Settings["tls.cert_file"] = untrusted.CertFile
+	tap.Settings["tls.key_file"] = untrusted.KeyFile
 	tap.Restart()
 	proxy.WaitFor("the tap's certificate to be refused", func(s testbed.Status) bool { return strings.Contains(s.Tap.Error, "certificate") })
 }

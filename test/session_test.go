@@ -44,7 +44,8 @@ func TestStartup(t *testing.T) {
 
 	future := bed.Dial(proxy)
 	for _, request := range []pgproto3.FrontendMessage{&pgproto3.GSSEncRequest{}, &pgproto3.SSLRequest{}} {
-		if future.Send(request); future.ReceiveByte() != 'N' {
+		future.Send(request)
+		if future.ReceiveByte() != 'N' {
 			t.Errorf("%T was not declined", request)
 		}
 	}

@@ -14,7 +14,8 @@ func TestSlotCommandsMatchPostgreSQL(t *testing.T) {
 	primary := bed.Primary("primary")
 	proxy := bed.Proxy("proxy", primary)
 	tail := proxy.CatchUp(primary).Confirmed.LSN
-	p, other := connectPair(bed, proxy, primary), connectPair(bed, proxy, primary)
+	p := connectPair(bed, proxy, primary)
+	other := connectPair(bed, proxy, primary)
 
 	p.agreeOn(
 		"CREATE_REPLICATION_SLOT plain PHYSICAL",
@@ -96,7 +97,8 @@ func TestSlotLifetimes(t *testing.T) {
 	}
 
 	tail := proxy.CatchUp(primary).Confirmed.LSN
-	user, dropper := bed.Connect(proxy).StreamWith(tail, fmt.Sprint("START_REPLICATION SLOT durable ", tail)), bed.Connect(proxy)
+	user := bed.Connect(proxy).StreamWith(tail, fmt.Sprint("START_REPLICATION SLOT durable ", tail))
+	dropper := bed.Connect(proxy)
 	dropper.Send(&pgproto3.Query{String: "DROP_REPLICATION_SLOT durable WAIT"})
 	user.Ping()
 	if !proxy.Status().Slot("durable").Active {

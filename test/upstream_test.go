@@ -24,7 +24,10 @@ func TestReconnectLeavesNoGap(t *testing.T) {
 		{"a cut link", link.Cut, link.Restore},
 		{"a terminated walsender", func() { primary.SQL("select pg_terminate_backend(pid) from pg_stat_replication") }, func() {}},
 		{"a restart", primary.Restart, func() {}},
-		{"a crash", func() { primary.Kill(); primary.Start() }, func() {}},
+		{"a crash", func() {
+			primary.Kill()
+			primary.Start()
+		}, func() {}},
 	} {
 		t.Log("after", outage.name)
 		primary.WriteWAL(1)
@@ -135,7 +138,8 @@ func TestServesWithTheUpstreamDown(t *testing.T) {
 	proxy := bed.Proxy("proxy", primary)
 	standby := bed.Standby("standby", proxy, testbed.Stopped())
 	primary.SQL("insert into t select generate_series(1, 1000)")
-	want, up := primary.Digest(), bed.Connect(proxy)
+	want := primary.Digest()
+	up := bed.Connect(proxy)
 	systemID := up.Row("IDENTIFY_SYSTEM")[0]
 	end := waitForMark(bed, proxy, primary)
 	primary.Kill()

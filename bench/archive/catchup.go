@@ -80,7 +80,9 @@ func catchUp(bed *testbed.Bed) {
 				bed.Must(os.RemoveAll(dir))
 			}
 		}
-		disk, near, far := speeds[0].Median(), speeds[1].Median(), speeds[2].Median()
+		disk := speeds[0].Median()
+		near := speeds[1].Median()
+		far := speeds[2].Median()
 		benchkit.Row("%s | %.0f MB/s | %.0f MB/s | %.2f | %.0f MB/s | %.2f",
 			client.name, disk, near, near/disk, far, far/disk)
 	}

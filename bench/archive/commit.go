@@ -32,7 +32,8 @@ func commitLatency(bed *testbed.Bed) {
 		testbed.Set("buffer.keep_size", 0), testbed.ArchiveTo(s3, "main"))
 	primary.MakeSynchronous("proxy")
 	deprioritize(bed, s3.PID())
-	with, without := proxy.Settings, maps.Clone(proxy.Settings)
+	with := proxy.Settings
+	without := maps.Clone(proxy.Settings)
 	maps.DeleteFunc(without, func(key string, _ any) bool { return strings.HasPrefix(key, "archive.") })
 
 	benchkit.Heading("Synchronous commits, without and with archiving", "WAL beside", "median", "mean", "99th percentile")

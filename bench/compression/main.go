@@ -63,12 +63,15 @@ func start(bed *testbed.Bed, scale int) (r regions) {
 // measure prints one run, and returns its bytes of WAL per byte that crossed either way.
 func (r regions) measure(name string, seconds int) float64 {
 	before := r.far.CatchUp(r.primary)
-	outBefore, backBefore := r.link.BytesFromTarget(), r.link.BytesToTarget()
+	outBefore := r.link.BytesFromTarget()
+	backBefore := r.link.BytesToTarget()
 	report := r.primary.Pgbench(fmt.Sprint("--client=", clients), fmt.Sprint("--time=", seconds))
 	after := r.far.CatchUp(r.primary)
 
-	wal, early := float64(after.Confirmed.LSN-before.Confirmed.LSN), float64(after.EarlyBytes-before.EarlyBytes)
-	out, back := float64(r.link.BytesFromTarget()-outBefore), float64(r.link.BytesToTarget()-backBefore)
+	wal := float64(after.Confirmed.LSN - before.Confirmed.LSN)
+	early := float64(after.EarlyBytes - before.EarlyBytes)
+	out := float64(r.link.BytesFromTarget() - outBefore)
+	back := float64(r.link.BytesToTarget() - backBefore)
 	ratio := wal / (out + back)
 	benchkit.Row("%s | %s | %.2f | %.0f%% | %.2f | %.2f | %.2f",
 		name, reportedRate.FindStringSubmatch(report)[1], wal/1e6, 100*early/wal, out/1e6, back/1e6, ratio)

@@ -93,7 +93,8 @@ func (c commitCase) run(bed *testbed.Bed, drawing *chart) string {
 					measure()
 					return
 				}
-				tapBefore, senderBefore := testbed.CPUTime(tap.PID()), testbed.CPUTime(walsenders...)
+				tapBefore := testbed.CPUTime(tap.PID())
+				senderBefore := testbed.CPUTime(walsenders...)
 				measure()
 				tapCPU := testbed.CPUTime(tap.PID()) - tapBefore
 				senderCPU := testbed.CPUTime(walsenders...) - senderBefore

@@ -46,7 +46,8 @@ func printPositions(s testbed.Status) {
 }
 
 func printEarlyShare(before, after testbed.Status) {
-	early, all := after.EarlyBytes-before.EarlyBytes, after.ConfirmedBytes-before.ConfirmedBytes
+	early := after.EarlyBytes - before.EarlyBytes
+	all := after.ConfirmedBytes - before.ConfirmedBytes
 	fmt.Printf("\n   %.0f%% of pgbench's %s of WAL arrived early, ahead of the primary's walsender\n",
 		100*float64(early)/float64(all), megabytes(all))
 }

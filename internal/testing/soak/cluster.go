@@ -56,19 +56,22 @@ func startCluster(bed *testbed.Bed, powerLoss bool) *cluster {
 		n := &node{disk: c.newDisk(name, serverFlush)}
 		n.Postgres = bed.Primary(name, testbed.Initdb("--wal-segsize=1"), testbed.On(n.disk.Disk), testbed.SetAll(serverSettings), testbed.Stopped())
 		n.fromProxy = bed.Link(n, 0)
-		c.nodes, hosts = append(c.nodes, n), append(hosts, n.fromProxy)
+		c.nodes = append(c.nodes, n)
+		hosts = append(hosts, n.fromProxy)
 	}
 	c.primary = c.nodes[0]
 	c.primary.Start()
 	c.tap = bed.Tap("tap", c.primary.Postgres)
-	c.tapLink, c.nearDisk = bed.Link(c.tap, 0), c.newDisk("near", proxyFlush)
+	c.tapLink = bed.Link(c.tap, 0)
+	c.nearDisk = c.newDisk("near", proxyFlush)
 	c.near = bed.Proxy("near", c.primary, testbed.SetAll(proxySettings), testbed.On(c.nearDisk.Disk), testbed.WithTap(c.tapLink),
 		testbed.Set("upstream.conninfo", testbed.MultiHostConninfo(hosts)))
 	c.primary.SQL(createLedger)
 
 	for _, n := range c.nodes {
 		n.toProxy = bed.Link(c.near, 0)
-		n.Settings["primary_conninfo"], n.Settings["primary_slot_name"] = testbed.Conninfo(n.toProxy), n.Name
+		n.Settings["primary_conninfo"] = testbed.Conninfo(n.toProxy)
+		n.Settings["primary_slot_name"] = n.Name
 		if n != c.primary {
 			c.rebuild(n)
 		}

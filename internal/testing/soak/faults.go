@@ -19,7 +19,8 @@ func pick[T any](s *soak, from []T) T { return from[s.random.IntN(len(from))] }
 
 // inflict causes one of the faults, if any is possible.
 func (s *soak) inflict(faults ...fault) {
-	if faults = slices.DeleteFunc(faults, func(f fault) bool { return !f.possible }); len(faults) > 0 {
+	faults = slices.DeleteFunc(faults, func(f fault) bool { return !f.possible })
+	if len(faults) > 0 {
 		f := pick(s, faults)
 		s.note(f.name)
 		f.cause()
@@ -121,7 +122,8 @@ func (s *soak) heal(except *testbed.Process) {
 
 // promote fails over as an operator would, and rebuilds the old primary as a standby.
 func (s *soak) promote() {
-	old, heir := s.primary, s.someStandby()
+	old := s.primary
+	heir := s.someStandby()
 	if s.random.IntN(2) == 0 {
 		s.inflict(s.cut(heir.toProxy))
 		s.pause(2 * time.Second)

@@ -65,7 +65,8 @@ func (l *ledger) write(ctx context.Context, n *node) {
 		}
 	}
 	for sleep(ctx, rand.N(2*meanThinkTime)) {
-		id, padding := l.lastID.Add(1), rand.N(300)
+		id := l.lastID.Add(1)
+		padding := rand.N(300)
 		if rand.N(100) == 0 { // a record of many pages, which a crash can tear
 			padding = rand.N(300_000)
 		}

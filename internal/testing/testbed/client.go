@@ -179,7 +179,8 @@ func (r *Reply) add(message pgproto3.BackendMessage) bool {
 	case *pgproto3.CopyData:
 		return true
 	case nil:
-		line, r.Closed = "Closed", true
+		line = "Closed"
+		r.Closed = true
 	case *pgproto3.RowDescription:
 		for _, field := range m.Fields {
 			line += fmt.Sprintf(" %s:%d", field.Name, field.DataTypeOID)

@@ -23,10 +23,14 @@ type Gateway struct {
 // Gateway starts a relay without a fault.
 func (b *Bed) Gateway(target Endpoint) *Gateway {
 	b.Helper()
-	g, transport := &Gateway{Port: b.ReservePort()}, &http.Transport{MaxIdleConnsPerHost: 16}
+	g := &Gateway{Port: b.ReservePort()}
+	transport := &http.Transport{MaxIdleConnsPerHost: 16}
 	relay := &httputil.ReverseProxy{
 		// Host stays as it is, since S3's signature covers it.
-		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", target.Addr() },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme = "http"
+			r.Out.URL.Host = target.Addr()
+		},
 		Transport: transport, ErrorLog: log.New(io.Discard, "", 0),
 	}
 	listener, err := net.Listen("tcp", g.Addr())

@@ -13,7 +13,8 @@ import (
 // StandbyOnRealDisk is Standby with files that can leave the page cache.
 func (b *Bed) StandbyOnRealDisk(name string, upstream Endpoint, opts ...Option) *Postgres {
 	b.Helper()
-	dir, backup := b.RealDiskDir(name), b.BaseBackup(name+"-backup", upstream)
+	dir := b.RealDiskDir(name)
+	backup := b.BaseBackup(name+"-backup", upstream)
 	b.CopyDir(backup, dir)
 	b.Must(os.RemoveAll(backup))
 	return b.Standby(name, upstream, append([]Option{Data(dir), Set("fsync", "off")}, opts...)...)

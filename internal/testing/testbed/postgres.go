@@ -44,7 +44,8 @@ func (b *Bed) newPostgres(name string, role Settings, opts []Option) *Postgres {
 	}
 	maps.Copy(defaults, role)
 	o := gather(defaults, opts)
-	s.DataDir, s.Settings = b.dataDir(name, o), o.settings
+	s.DataDir = b.dataDir(name, o)
+	s.Settings = o.settings
 	if o.disk != nil {
 		o.disk.sync() // neither cp nor our pg_basebackup flushes
 	}

@@ -85,7 +85,8 @@ func (p *Process) Launch() {
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr.Pdeathsig = p.quitSignal
 	if b.detached {
-		cmd.SysProcAttr.Pdeathsig, cmd.SysProcAttr.Setsid = 0, true
+		cmd.SysProcAttr.Pdeathsig = 0
+		cmd.SysProcAttr.Setsid = true
 	}
 	ended, err := launch(cmd)
 	b.Must(err)

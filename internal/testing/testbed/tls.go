@@ -54,7 +54,8 @@ func (b *Bed) certify(name string, issuer *Certificate, template *x509.Certifica
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	b.Must(err)
 	template.Subject = pkix.Name{CommonName: name}
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(0, 0, 7)
+	template.NotBefore = time.Now().Add(-time.Hour)
+	template.NotAfter = time.Now().AddDate(0, 0, 7)
 	if issuer == nil {
 		issuer = &Certificate{cert: template, key: key}
 	}

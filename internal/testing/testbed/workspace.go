@@ -84,7 +84,8 @@ done`
 func (w *workspace) startJanitor() (err error) {
 	janitor := exec.Command("sh", "-c", janitorScript, "janitor", w.dir)
 	janitor.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if w.janitor, err = janitor.StdinPipe(); err != nil {
+	w.janitor, err = janitor.StdinPipe()
+	if err != nil {
 		return err
 	}
 	return janitor.Start()

@@ -66,7 +66,8 @@ func (l *lane) deliver() time.Duration {
 			n = next.size // the opposite lane will carry the news, after any last words
 		}
 		l.inFlight.Next(n)
-		if next.size -= n; next.size == 0 {
+		next.size -= n
+		if next.size == 0 {
 			l.bursts = l.bursts[1:]
 		}
 	}

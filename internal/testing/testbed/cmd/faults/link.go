@@ -52,7 +52,8 @@ func loopback(port string) (unix.Sockaddr, error) {
 
 // turn delivers what is due, waits, and takes in what has arrived.
 func (r *relay) turn() {
-	timeout, moving := knobInterval, !r.knobs.Stall.Load()
+	timeout := knobInterval
+	moving := !r.knobs.Stall.Load()
 	if moving {
 		for _, c := range r.connections {
 			timeout = min(timeout, c[0].deliver(), c[1].deliver())
