@@ -32,8 +32,11 @@ func TestAccessRulesAndLimitsSpareAStream(t *testing.T) {
 	}
 	primary := bed.Primary("primary", smallSegments)
 	proxy := bed.Proxy("proxy", primary, authority.Issue("proxy").ForWalproxy(), testbed.SetAll(testbed.Settings{
-		"tls.client_ca_file": authority.CertFile, "limits.max_connections": 4, "limits.max_logins": 2,
-		"users": append(testbed.Users(), user("near", "addresses", []string{"10.0.0.0/8", "127.0.0.1"}), user("far", "addresses", []string{"127.0.0.2/31", "::/0"}),
+		"tls.client_ca_file":     authority.CertFile,
+		"limits.max_connections": 4,
+		"limits.max_logins":      2,
+		"users": append(testbed.Users(), user("near", "addresses", []string{"10.0.0.0/8", "127.0.0.1"}),
+			user("far", "addresses", []string{"127.0.0.2/31", "::/0"}),
 			user("private", "require_tls", true), user("certified", "require_cert", true)),
 	}))
 	standby := bed.Standby("standby", proxy, testbed.Data(bed.BaseBackup("standby", primary)))
@@ -77,7 +80,8 @@ func TestAccessRulesAndLimitsSpareAStream(t *testing.T) {
 	admitted()
 	silent := []*testbed.Client{bed.Dial(proxy), bed.Dial(proxy)}
 	bed.Until("a refusal at max_logins", func() bool {
-		return strings.Contains(fmt.Sprint(tryLibpq(bed, proxy)), "too many logins in progress (limits.max_logins is 2)")
+		return strings.Contains(fmt.Sprint(tryLibpq(bed, proxy)),
+			"too many logins in progress (limits.max_logins is 2)")
 	})
 	silent[0].Close()
 	admitted()
@@ -96,7 +100,8 @@ func TestIdleSocketsCannotTakeTheLogsDescriptors(t *testing.T) {
 	primary := bed.Primary("primary", smallSegments)
 	proxy := bed.Proxy("proxy", primary, testbed.Stopped())
 	limited := bed.Spawn("limited", []string{
-		"/bin/sh", "-c", fmt.Sprintf(`ulimit -n %d && exec "$0" run --config "$1"`, openFiles), bed.Walproxy(), proxy.ConfigPath,
+		"/bin/sh", "-c", fmt.Sprintf(`ulimit -n %d && exec "$0" run --config "$1"`, openFiles),
+		bed.Walproxy(), proxy.ConfigPath,
 	})
 	limited.WaitForLog("allows fewer clients than limits.max_connections")
 	bed.Eventually("the proxy", func() error { return tryLibpq(bed, proxy) })

@@ -20,7 +20,8 @@ func TestCommitWaitsForTheProxysFlush(t *testing.T) {
 	end := primary.Flushed()
 	s := proxy.WaitFor("the commit's WAL", func(s testbed.Status) bool { return s.Confirmed.LSN >= end })
 	bed.Connect(proxy).Stream(before).ReadTo(end) // clients need not wait for the proxy's disk
-	if reported := primary.LSN("select flush_lsn from pg_stat_replication"); commit.Done() || reported >= end || s.Durable.LSN >= end {
+	reported := primary.LSN("select flush_lsn from pg_stat_replication")
+	if commit.Done() || reported >= end || s.Durable.LSN >= end {
 		t.Fatalf("WAL up to %s is not flushed, yet the proxy reported %s: %+v", end, reported, s)
 	}
 

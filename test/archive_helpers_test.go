@@ -55,7 +55,8 @@ func requireArchiveFindings(bed *testbed.Bed, proxy *testbed.Proxy, want ...stri
 func requireRecoveredRows(bed *testbed.Bed, dir string, settings testbed.Settings, want string) {
 	bed.Helper()
 	bed.WriteFile(filepath.Join(dir, "recovery.signal"), "")
-	server := bed.Primary(filepath.Base(dir), testbed.Data(dir), testbed.SetAll(settings), testbed.Set("recovery_target_action", "promote"))
+	server := bed.Primary(filepath.Base(dir), testbed.Data(dir), testbed.SetAll(settings),
+		testbed.Set("recovery_target_action", "promote"))
 	server.WaitFor("select not pg_is_in_recovery()")
 	if got := server.SQL("select string_agg(v, ' ' order by v) from t"); got != want {
 		bed.Errorf("%s has the rows %q, want %q", server.Name, got, want)

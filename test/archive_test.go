@@ -24,7 +24,9 @@ func TestStandbyFarBehindCatchesUpFromS3(t *testing.T) {
 	primary.WriteWAL(200)
 	primary.SQL(testbed.Insert)
 	proxy.ArchiveAll(primary)
-	proxy.WaitFor("old WAL to leave the disk", func(s testbed.Status) bool { return s.Confirmed.LSN-s.Oldest.LSN <= 48*mb })
+	proxy.WaitFor("old WAL to leave the disk", func(s testbed.Status) bool {
+		return s.Confirmed.LSN-s.Oldest.LSN <= 48*mb
+	})
 
 	standby.Start()
 	requireSameData(bed, primary, standby)
@@ -76,9 +78,13 @@ func TestArchiveThroughOutagesAndCrashes(t *testing.T) {
 	gateway := bed.Gateway(s3)
 	primary := bed.Primary("primary", keepWAL, smallSegments)
 	disk := bed.SmallDisk("disk", 64)
-	proxy := bed.Proxy("proxy", primary, testbed.On(disk.Disk), testbed.ArchiveTo(gateway, "main"), testbed.SetAll(testbed.Settings{
-		"buffer.keep_size": 0, "buffer.memory": "1MB", "buffer.max_size": "12MB", "archive.s3.timeout": "1h",
-	}))
+	proxy := bed.Proxy("proxy", primary, testbed.On(disk.Disk), testbed.ArchiveTo(gateway, "main"),
+		testbed.SetAll(testbed.Settings{
+			"buffer.keep_size":   0,
+			"buffer.memory":      "1MB",
+			"buffer.max_size":    "12MB",
+			"archive.s3.timeout": "1h",
+		}))
 	primary.MakeSynchronous("proxy")
 	first := segmentStart(primary.Barrier(), mb)
 	primary.WriteWAL(2)
@@ -107,8 +113,11 @@ func TestArchiveThroughOutagesAndCrashes(t *testing.T) {
 	proxy.Kill()
 	gateway.SetFault(testbed.S3Error(http.StatusInsufficientStorage, "StorageFull"))
 	proxy.Start()
-	failing := proxy.WaitForArchive("failures", func(s testbed.ArchiveStatus) bool { return s.Failures > 1 && s.LagBytes >= 4*mb })
-	if oldest := proxy.Status().Oldest.LSN; failing.Archived.LSN != before || oldest > before || !strings.Contains(failing.Error, "StorageFull") {
+	failing := proxy.WaitForArchive("failures", func(s testbed.ArchiveStatus) bool {
+		return s.Failures > 1 && s.LagBytes >= 4*mb
+	})
+	oldest := proxy.Status().Oldest.LSN
+	if failing.Archived.LSN != before || oldest > before || !strings.Contains(failing.Error, "StorageFull") {
 		t.Errorf("WAL from %s on was not archived, but the oldest is at %s: %+v", before, oldest, failing)
 	}
 	requireArchiveMetrics(bed, proxy, "failing 1", "last_gap_timestamp_seconds 0")
@@ -124,7 +133,8 @@ func TestArchiveThroughOutagesAndCrashes(t *testing.T) {
 	second := bed.Proxy("second", primary, testbed.ArchiveTo(s3, "main"))
 	primary.WriteWAL(3)
 	end := proxy.ArchiveAll(primary).Archived.LSN
-	if s := second.WaitForArchive("the second proxy", func(s testbed.ArchiveStatus) bool { return s.Archived.LSN >= end }); s.Failures > 0 {
+	s := second.WaitForArchive("the second proxy", func(s testbed.ArchiveStatus) bool { return s.Archived.LSN >= end })
+	if s.Failures > 0 {
 		t.Errorf("sharing failed: %+v", s)
 	}
 	second.Stop()
@@ -143,7 +153,9 @@ func TestArchiveThroughOutagesAndCrashes(t *testing.T) {
 	keys := s3.Keys("main/")
 	stranger := bed.Primary("stranger", smallSegments, testbed.OtherCluster())
 	intruder := bed.Proxy("intruder", stranger, testbed.ArchiveTo(s3, "main"))
-	intruder.WaitForArchive("a refusal", func(s testbed.ArchiveStatus) bool { return strings.Contains(s.Error, "another cluster") })
+	intruder.WaitForArchive("a refusal", func(s testbed.ArchiveStatus) bool {
+		return strings.Contains(s.Error, "another cluster")
+	})
 	requireArchiveFindings(bed, intruder, "error archive s3://archive/main belongs to another cluster")
 	if now := s3.Keys("main/"); !slices.Equal(now, keys) {
 		t.Errorf("the prefix had %q and has %q", keys, now)

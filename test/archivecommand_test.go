@@ -16,7 +16,8 @@ import (
 func TestArchiveCommandKeepsOrderThroughFailures(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", keepWAL, smallSegments)
-	proxy := bed.Proxy("proxy", primary, testbed.Set("buffer.keep_size", 0), testbed.Set("archive.command", "echo no space >&2; exit 1 # hunter2"))
+	proxy := bed.Proxy("proxy", primary, testbed.Set("buffer.keep_size", 0),
+		testbed.Set("archive.command", "echo no space >&2; exit 1 # hunter2"))
 	first := primary.SegmentName(primary.Barrier())
 	primary.WriteWAL(3)
 	proxy.WaitForArchive("retries", func(s testbed.ArchiveStatus) bool {
@@ -61,6 +62,15 @@ func TestArchiveCommandKeepsOrderThroughFailures(t *testing.T) {
 	}
 }
 
+const pgBackRestConfig = `[global]
+repo1-path=%s
+lock-path=%s
+spool-path=%s
+log-level-file=off
+compress-type=none
+start-fast=y
+`
+
 // newestPostgreSQLFor returns a version that a pgBackRest knows: the one that comes with it in Debian 12 (2.45),
 // Ubuntu 24.04 (2.50) and Debian 13 (2.55).
 func newestPostgreSQLFor(bed *testbed.Bed, pgBackRest string) int {
@@ -90,18 +100,27 @@ func TestPgBackRestRestoresWhatTheProxyArchived(t *testing.T) {
 		}
 		return
 	}
-	primary := bed.Primary("primary", smallSegments, testbed.SetAll(testbed.Settings{"archive_mode": "on", "archive_command": "true # pgbackrest, through walproxy"}))
-	conf := bed.WriteFile("pgbackrest.conf", fmt.Sprintf("[global]\nrepo1-path=%s\nlock-path=%s\nspool-path=%s\nlog-level-file=off\ncompress-type=none\nstart-fast=y\n",
-		bed.Mkdir("repo"), bed.Mkdir("lock"), bed.Mkdir("spool")))
+	primary := bed.Primary("primary", smallSegments, testbed.SetAll(testbed.Settings{
+		"archive_mode":    "on",
+		"archive_command": "true # pgbackrest, through walproxy",
+	}))
+	conf := bed.WriteFile("pgbackrest.conf",
+		fmt.Sprintf(pgBackRestConfig, bed.Mkdir("repo"), bed.Mkdir("lock"), bed.Mkdir("spool")))
 	common := []string{"--config=" + conf, "--stanza=main"}
-	server := []string{"--pg1-path=" + primary.DataDir, fmt.Sprint("--pg1-port=", primary.Port), "--pg1-socket-path=" + bed.Dir, "--pg1-user=postgres"}
+	server := []string{
+		"--pg1-path=" + primary.DataDir,
+		fmt.Sprint("--pg1-port=", primary.Port),
+		"--pg1-socket-path=" + bed.Dir,
+		"--pg1-user=postgres",
+	}
 	line := program + " " + strings.Join(common, " ")
 	bed.Run(program, slices.Concat(common, server, []string{"stanza-create"})...)
 	proxy := bed.Proxy("proxy", primary, testbed.Set("archive.command", line+" archive-push %p"))
 
 	primary.SQL("insert into t values ('a')")
 	bed.Run(program, slices.Concat(common, server, []string{"backup"})...)
-	primary.SQL("insert into t values ('b'); commit; select pg_create_restore_point('goal'); insert into t values ('c')")
+	primary.SQL(`insert into t values ('b'); commit;
+		select pg_create_restore_point('goal'); insert into t values ('c')`)
 	if s := proxy.ArchiveAll(primary); s.Failures > 0 {
 		t.Errorf("pgBackRest refused a file: %+v", s)
 	}

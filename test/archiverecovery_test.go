@@ -23,15 +23,17 @@ func TestPointInTimeRecoveryAcrossPromotions(t *testing.T) {
 		testbed.Set("upstream.conninfo", testbed.MultiHostConninfo([]testbed.Endpoint{last, heir, link})))
 	backup := bed.BaseBackup("backup", primary, testbed.Args("--wal-method=none"))
 	insert := func(server *testbed.Postgres, value string) {
-		server.SQL(fmt.Sprintf("insert into t values ('%s'); commit; select pg_create_restore_point('after %[1]s')", value))
+		server.SQL(fmt.Sprintf("insert into t values ('%s'); commit; select pg_create_restore_point('after %[1]s')",
+			value))
 	}
 	// This file has nothing but the archive, and none of the proxy's secrets.
 	reader := bed.Daemon("reader", "run", testbed.ArchiveTo(s3, "main"), testbed.Stopped())
 	recoverTo := func(value, timeline, want string) {
 		bed.CopyDir(backup, bed.Path("to-"+value))
 		requireRecoveredRows(bed, bed.Path("to-"+value), testbed.Settings{
-			"restore_command":      bed.Walproxy() + " restore %f %p --config " + reader.ConfigPath,
-			"recovery_target_name": "after " + value, "recovery_target_timeline": timeline,
+			"restore_command":          bed.Walproxy() + " restore %f %p --config " + reader.ConfigPath,
+			"recovery_target_name":     "after " + value,
+			"recovery_target_timeline": timeline,
 		}, want)
 	}
 	insert(primary, "a")
@@ -56,7 +58,9 @@ func TestPointInTimeRecoveryAcrossPromotions(t *testing.T) {
 	heir.Promote()
 	heir.SQL("delete from t where length(v) > 1")
 	bed.Until("the last part", func() bool {
-		return slices.ContainsFunc(s3.Keys("main/"), func(key string) bool { return strings.HasSuffix(key, ".partial.zst") })
+		return slices.ContainsFunc(s3.Keys("main/"), func(key string) bool {
+			return strings.HasSuffix(key, ".partial.zst")
+		})
 	})
 	history, _ := restoreFromArchive(bed, proxy, "00000002.history")
 	if !bytes.Equal(history, readFile(bed, heir.WALDir(), "00000002.history")) {

@@ -55,7 +55,9 @@ func TestBadMessageEndsOnlyItsSession(t *testing.T) {
 
 	primary.SQL(testbed.Insert)
 	bystander.ReadTo(primary.Barrier())
-	proxy.WaitFor("only the bystander and the tap to be left", func(s testbed.Status) bool { return len(s.Clients) == 1 && isTapping(s) })
+	proxy.WaitFor("only the bystander and the tap to be left", func(s testbed.Status) bool {
+		return len(s.Clients) == 1 && isTapping(s)
+	})
 }
 
 func TestUnknownCommandIsNamed(t *testing.T) {

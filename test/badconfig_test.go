@@ -25,23 +25,30 @@ func TestWrongConfigNamesTheCause(t *testing.T) {
 		settings testbed.Settings
 		cause    string
 	}{
-		"unknown_key":    {testbed.Settings{"buffer.memry": "64MB"}, "memry"},
-		"bad_size":       {testbed.Settings{"buffer.memory": "plenty"}, `buffer\.memory`},
-		"bad_mode":       {testbed.Settings{"upstream.tap_mode": "sometimes"}, "tap_mode"},
-		"bad_conninfo":   {testbed.Settings{"upstream.conninfo": "host='unclosed"}, "conninfo"},
-		"no_upstream":    {testbed.Settings{"upstream.conninfo": nil}, "conninfo"},
-		"no_data_dir":    {testbed.Settings{"data_dir": nil}, "data_dir"},
-		"no_users":       {testbed.Settings{"users": nil}, "users"},
-		"no_password":    {testbed.Settings{"users": testbed.Users(testbed.Settings{"password": ""})}, "needs a password"},
-		"no_certificate": {testbed.Settings{"tls.cert_file": bed.Path("absent.crt"), "tls.key_file": bed.Path("absent.key")}, `absent\.crt`},
-		"file_for_dir":   {testbed.Settings{"data_dir": bed.WriteFile("plain-file", "")}, "plain-file"},
-		"port_in_use":    {testbed.Settings{"listen": taken.Addr()}, taken.Addr() + ".*in use"},
+		"unknown_key":  {testbed.Settings{"buffer.memry": "64MB"}, "memry"},
+		"bad_size":     {testbed.Settings{"buffer.memory": "plenty"}, `buffer\.memory`},
+		"bad_mode":     {testbed.Settings{"upstream.tap_mode": "sometimes"}, "tap_mode"},
+		"bad_conninfo": {testbed.Settings{"upstream.conninfo": "host='unclosed"}, "conninfo"},
+		"no_upstream":  {testbed.Settings{"upstream.conninfo": nil}, "conninfo"},
+		"no_data_dir":  {testbed.Settings{"data_dir": nil}, "data_dir"},
+		"no_users":     {testbed.Settings{"users": nil}, "users"},
+		"no_password": {
+			testbed.Settings{"users": testbed.Users(testbed.Settings{"password": ""})},
+			"needs a password",
+		},
+		"no_certificate": {
+			testbed.Settings{"tls.cert_file": bed.Path("absent.crt"), "tls.key_file": bed.Path("absent.key")},
+			`absent\.crt`,
+		},
+		"file_for_dir": {testbed.Settings{"data_dir": bed.WriteFile("plain-file", "")}, "plain-file"},
+		"port_in_use":  {testbed.Settings{"listen": taken.Addr()}, taken.Addr() + ".*in use"},
 	} {
 		requireRefusal(bed, bed.Proxy(name, primary, testbed.SetAll(c.settings), testbed.Stopped()).Process, c.cause)
 	}
 
 	requireRefusal(bed, bed.Tap("open-tap", primary, testbed.Set("users", nil), testbed.Stopped()).Process, "users")
-	requireRefusal(bed, bed.Tap("lost-tap", primary, testbed.Set("wal_dir", bed.Path("nowhere")), testbed.Stopped()).Process, "nowhere")
+	lostTap := bed.Tap("lost-tap", primary, testbed.Set("wal_dir", bed.Path("nowhere")), testbed.Stopped())
+	requireRefusal(bed, lostTap.Process, "nowhere")
 
 	_, err := bed.TryRun(bed.Walproxy(), "run", "--config", bed.Path("absent.yaml"))
 	requireFailure(bed, err, `absent\.yaml`)

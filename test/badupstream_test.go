@@ -32,7 +32,8 @@ func TestWrongUpstreamPassword(t *testing.T) {
 	bed := parallelBed(t)
 	const password = "not-yet-the-password"
 	primary := bed.Primary("primary")
-	proxy := bed.Proxy("proxy", primary, testbed.Set("upstream.conninfo", testbed.Conninfo(primary, "password="+password)), testbed.Stopped())
+	proxy := bed.Proxy("proxy", primary,
+		testbed.Set("upstream.conninfo", testbed.Conninfo(primary, "password="+password)), testbed.Stopped())
 
 	proxy.Launch()
 	s := waitForUpstreamError(bed, proxy, "password authentication failed")
@@ -75,7 +76,10 @@ func TestAnotherClusterIsRefused(t *testing.T) {
 // The twin stands for a primary restored from an older copy. A commit that waits
 // on it lies below the proxy's segment, so any position at all would release it.
 func TestDivergedUpstreamIsRefused(t *testing.T) {
-	for name, lastStep := range map[string]string{"within a segment": testbed.Insert, "at a segment's end": "select pg_switch_wal()"} {
+	for name, lastStep := range map[string]string{
+		"within a segment":   testbed.Insert,
+		"at a segment's end": "select pg_switch_wal()",
+	} {
 		t.Run(name, func(t *testing.T) {
 			bed := parallelBed(t)
 			primary := bed.Primary("primary", smallSegments)

@@ -18,7 +18,8 @@ func TestBaseBackupIsRelayed(t *testing.T) {
 	primary.SQL("create tablespace elsewhere location '" + tablespace + "'")
 	primary.SQL("create table far tablespace elsewhere as select generate_series(1, 1000) n")
 
-	backup := bed.BaseBackup("backup", proxy, testbed.Args("--progress", "--tablespace-mapping", tablespace+"="+bed.Path("moved")))
+	backup := bed.BaseBackup("backup", proxy,
+		testbed.Args("--progress", "--tablespace-mapping", tablespace+"="+bed.Path("moved")))
 	bed.Run("pg_verifybackup", backup)
 	requireSameData(bed, primary, bed.Standby("standby", proxy, testbed.Data(backup)))
 
@@ -53,7 +54,8 @@ func TestIncrementalBackupIsRelayed(t *testing.T) {
 
 	full := bed.BaseBackup("full", proxy)
 	primary.SQL("insert into t select generate_series(1, 1000)")
-	increment := bed.BaseBackup("increment", proxy, testbed.Args("--incremental", filepath.Join(full, "backup_manifest")))
+	increment := bed.BaseBackup("increment", proxy,
+		testbed.Args("--incremental", filepath.Join(full, "backup_manifest")))
 	if label := string(readFile(bed, increment, "backup_label")); !strings.Contains(label, "INCREMENTAL FROM LSN") {
 		t.Errorf("the backup is not incremental:\n%s", label)
 	}

@@ -65,11 +65,13 @@ func TestCheckChangesNothingAndKnowsItsProxy(t *testing.T) {
 		testbed.Set("buffer.max_size", "32MB"))
 
 	before := describeTree(bed, home)
-	report := requireCheck(bed, proxy.Daemon, nil, "ok +upstream .*a primary", "ok +slot .*will be created", "ok +tap ", "ok +disk .*disk space")
+	report := requireCheck(bed, proxy.Daemon, nil, "ok +upstream .*a primary",
+		"ok +slot .*will be created", "ok +tap ", "ok +disk .*disk space")
 	if regexp.MustCompile(`(?m)^warning +(slot|commits|tap|upstream|access|listen) `).MatchString(report) {
 		t.Errorf("a sound cluster got warnings:\n%s", report)
 	}
-	if slots := primary.SQL("select count(*) from pg_replication_slots"); slots != "0" || describeTree(bed, home) != before {
+	slots := primary.SQL("select count(*) from pg_replication_slots")
+	if slots != "0" || describeTree(bed, home) != before {
 		t.Errorf("the check left %s slots and\n%s", slots, describeTree(bed, home))
 	}
 	requireCheck(bed, tap.Daemon, nil, "ok +wal_dir ")
@@ -78,8 +80,10 @@ func TestCheckChangesNothingAndKnowsItsProxy(t *testing.T) {
 	proxy.Start()
 	primary.MakeSynchronous("proxy")
 	walsender := primary.Walsenders()[0]
-	requireCheck(bed, proxy.Daemon, nil, "ok +config .*running", "ok +slot .*exists", "ok +commits .*is in the primary's")
-	requireCheck(bed, proxy.Daemon, testbed.Settings{"data_dir": home + "/second"}, "warning +slot .*in use", "warning +listen .*in use")
+	requireCheck(bed, proxy.Daemon, nil, "ok +config .*running", "ok +slot .*exists",
+		"ok +commits .*is in the primary's")
+	requireCheck(bed, proxy.Daemon, testbed.Settings{"data_dir": home + "/second"},
+		"warning +slot .*in use", "warning +listen .*in use")
 	cascade := bed.Proxy("cascade", proxy, testbed.Stopped())
 	requireCheck(bed, cascade.Daemon, nil, "ok +upstream .*a walproxy")
 	primary.SQL(testbed.Insert)
@@ -88,9 +92,12 @@ func TestCheckChangesNothingAndKnowsItsProxy(t *testing.T) {
 	proxy.Stop()
 	other := bed.Primary("other", smallSegments, testbed.OtherCluster())
 	before = describeTree(bed, home)
-	requireCheck(bed, proxy.Daemon, testbed.Settings{"upstream.conninfo": testbed.Conninfo(other)}, "error +upstream .*another cluster")
-	requireCheck(bed, proxy.Daemon, testbed.Settings{"upstream.tap": bed.Tap("othertap", other).Addr()}, "error +tap .*another cluster")
-	requireCheck(bed, cascade.Daemon, testbed.Settings{"upstream.conninfo": testbed.MultiHostConninfo([]testbed.Endpoint{primary, other})},
+	requireCheck(bed, proxy.Daemon, testbed.Settings{"upstream.conninfo": testbed.Conninfo(other)},
+		"error +upstream .*another cluster")
+	requireCheck(bed, proxy.Daemon, testbed.Settings{"upstream.tap": bed.Tap("othertap", other).Addr()},
+		"error +tap .*another cluster")
+	mixed := testbed.MultiHostConninfo([]testbed.Endpoint{primary, other})
+	requireCheck(bed, cascade.Daemon, testbed.Settings{"upstream.conninfo": mixed},
 		"error +upstream .*different clusters")
 	if after := describeTree(bed, home); after != before {
 		t.Errorf("the check changed data_dir from\n%s\nto\n%s", before, after)
@@ -100,7 +107,9 @@ func TestCheckChangesNothingAndKnowsItsProxy(t *testing.T) {
 func TestCheckSaysWhatToFix(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", smallSegments, testbed.SetAll(testbed.Settings{
-		"max_replication_slots": 2, "wal_sync_method": "open_datasync", "wal_level": "logical",
+		"max_replication_slots": 2,
+		"wal_sync_method":       "open_datasync",
+		"wal_level":             "logical",
 	}))
 	primary.SQL("create role plain login password '" + testbed.Password + "'")
 	nobody := bed.ReservePort()
@@ -110,17 +119,24 @@ func TestCheckSaysWhatToFix(t *testing.T) {
 	}
 
 	requireCheck(bed, proxy, testbed.Settings{
-		"upstream.conninfo": testbed.MultiHostConninfo([]testbed.Endpoint{nobody, primary}),
-		"buffer.max_size":   "1000TB", "synchronous_standby_names": "a", "listen": fmt.Sprint(":", int(bed.ReservePort())),
+		"upstream.conninfo":         testbed.MultiHostConninfo([]testbed.Endpoint{nobody, primary}),
+		"buffer.max_size":           "1000TB",
+		"synchronous_standby_names": "a",
+		"listen":                    fmt.Sprint(":", int(bed.ReservePort())),
 	}, "warning +upstream .*"+nobody.Addr(), "warning +slot +max_slot_wal_keep_size", "warning +disk .*buffer.max_size",
 		"warning +commits .*has a quorum", "warning +access .*without TLS")
-	requireCheck(bed, proxy, conninfo("password=wrong"), "error +upstream .*password authentication failed", " +fix: correct the user and password")
+	requireCheck(bed, proxy, conninfo("password=wrong"), "error +upstream .*password authentication failed",
+		" +fix: correct the user and password")
 	requireCheck(bed, proxy, conninfo("user=plain"), "error +upstream ", " +fix: ALTER ROLE plain REPLICATION")
 	requireCheck(bed, proxy, conninfo("sslmode=require"), "error +upstream .*TLS", " +fix: make sslmode")
 	requireCheck(bed, proxy, testbed.Settings{
-		"upstream.tap": nobody.Addr(), "data_dir": proxy.ConfigPath + "/below-a-file", "tls.cert_file": proxy.ConfigPath, "tls.key_file": proxy.ConfigPath,
-		"users": testbed.Users(testbed.Settings{"password": "another", "passthrough": true}),
-	}, "error +tap .*"+nobody.Addr(), "warning +tap .*open_datasync", "error +disk +cannot write", "error +access +tls.cert_file", "error +passthrough ")
+		"upstream.tap":  nobody.Addr(),
+		"data_dir":      proxy.ConfigPath + "/below-a-file",
+		"tls.cert_file": proxy.ConfigPath,
+		"tls.key_file":  proxy.ConfigPath,
+		"users":         testbed.Users(testbed.Settings{"password": "another", "passthrough": true}),
+	}, "error +tap .*"+nobody.Addr(), "warning +tap .*open_datasync",
+		"error +disk +cannot write", "error +access +tls.cert_file", "error +passthrough ")
 
 	primary.SQL("select pg_create_physical_replication_slot('physical')")
 	primary.SQL("select pg_create_logical_replication_slot('logical', 'pgoutput')")
@@ -128,12 +144,15 @@ func TestCheckSaysWhatToFix(t *testing.T) {
 	requireCheck(bed, proxy, nil, "error +slot .*no room", "warning +commits +role plain .*remote_apply")
 	primary.Settings["synchronous_commit"] = "remote_apply"
 	primary.Set("synchronous_standby_names", "any 1 (PROXY, b)")
-	requireCheck(bed, proxy, testbed.Settings{"upstream.slot": "logical"}, "error +slot .*logical slot", "error +commits +the primary .*remote_apply")
+	requireCheck(bed, proxy, testbed.Settings{"upstream.slot": "logical"}, "error +slot .*logical slot",
+		"error +commits +the primary .*remote_apply")
 
 	// A role that may only replicate.
-	bed.WriteFile(filepath.Join(primary.DataDir, "pg_hba.conf"), "local all all trust\nhost replication all 127.0.0.1/32 scram-sha-256\n")
+	bed.WriteFile(filepath.Join(primary.DataDir, "pg_hba.conf"),
+		"local all all trust\nhost replication all 127.0.0.1/32 scram-sha-256\n")
 	primary.Reload()
-	requireCheck(bed, proxy, nil, "warning +slot +cannot tell", "warning +slot +max_slot_wal_keep_size", "error +commits .*remote_apply")
+	requireCheck(bed, proxy, nil, "warning +slot +cannot tell", "warning +slot +max_slot_wal_keep_size",
+		"error +commits .*remote_apply")
 	existing := "ok +slot .*exists"
 	if bed.Version() < 15 {
 		existing = "warning +slot +cannot tell"
@@ -150,6 +169,7 @@ func TestCheckSaysWhatToFix(t *testing.T) {
 
 	delete(proxy.Settings, "upstream.slott")
 	proxy.WriteConfig()
-	slowCheck := bed.Spawn("slowcheck", []string{bed.Walproxy(), "check", "--config", proxy.ConfigPath}, testbed.On(bed.Disk("slower", 12*time.Millisecond)))
+	slowCheck := bed.Spawn("slowcheck", []string{bed.Walproxy(), "check", "--config", proxy.ConfigPath},
+		testbed.On(bed.Disk("slower", 12*time.Millisecond)))
 	slowCheck.WaitForLog("warning +disk +a flush takes")
 }

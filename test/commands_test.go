@@ -23,7 +23,8 @@ func TestRepliesMatchPostgreSQL(t *testing.T) {
 	}
 	p.agreeOnShape("  IDENTIFY_SYSTEM ; ")
 	p.agreeOn(
-		"SHOW wal_segment_size", "SHOW data_directory_mode", "SHOW WAL_SEGMENT_SIZE;", "SHOW server_version", "SHOW no_such_setting",
+		"SHOW wal_segment_size", "SHOW data_directory_mode", "SHOW WAL_SEGMENT_SIZE;",
+		"SHOW server_version", "SHOW no_such_setting",
 		"TIMELINE_HISTORY 0",
 		fmt.Sprintf("START_REPLICATION %s TIMELINE 2", tail),
 		fmt.Sprintf("START_REPLICATION SLOT missing %s", tail),

@@ -13,7 +13,8 @@ import (
 func TestDirectIOAndItsStatistics(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", keepWAL, smallSegments)
-	proxy := bed.Proxy("proxy", primary, testbed.Data(bed.RealDiskDir("proxy")), testbed.WithTap(bed.Tap("tap", primary)),
+	proxy := bed.Proxy("proxy", primary, testbed.Data(bed.RealDiskDir("proxy")),
+		testbed.WithTap(bed.Tap("tap", primary)),
 		testbed.Set("buffer.direct_io", true), testbed.Set("buffer.memory", "8MB"))
 	primary.MakeSynchronous("proxy")
 	start := proxy.CatchUp(primary).Confirmed.LSN
@@ -54,9 +55,11 @@ func TestDirectIOAndItsStatistics(t *testing.T) {
 func TestAFileSystemThatRefusesDirectIO(t *testing.T) {
 	bed := parallelBed(t)
 	dir := bed.Mkdir("ramfs")
-	config := bed.Proxy("proxy", bed.ReservePort(), testbed.Data(dir+"/data"), testbed.Set("buffer.direct_io", true), testbed.Stopped()).ConfigPath
+	config := bed.Proxy("proxy", bed.ReservePort(), testbed.Data(dir+"/data"),
+		testbed.Set("buffer.direct_io", true), testbed.Stopped()).ConfigPath
 	// A private mount namespace lets any user mount a ramfs, and takes it away again.
-	run := exec.CommandContext(t.Context(), "unshare", "--mount", "sh", "-c", `mount -t ramfs none "$0" && exec timeout 60 "$1" run --config "$2"`, dir, bed.Walproxy(), config)
+	run := exec.CommandContext(t.Context(), "unshare", "--mount", "sh", "-c",
+		`mount -t ramfs none "$0" && exec timeout 60 "$1" run --config "$2"`, dir, bed.Walproxy(), config)
 	if os.Geteuid() != 0 {
 		run.Args = slices.Insert(run.Args, 1, "--map-root-user")
 	}

@@ -17,7 +17,8 @@ func TestUnflushedCommitIsDurableButHidden(t *testing.T) {
 	}
 
 	h.primary.WaitFor(fmt.Sprintf("select reply_time > '%s' from pg_stat_replication", h.primary.SQL("select now()")))
-	if reported := h.primary.LSN("select greatest(write_lsn, flush_lsn, replay_lsn) from pg_stat_replication"); reported > h.flushed {
+	reported := h.primary.LSN("select greatest(write_lsn, flush_lsn, replay_lsn) from pg_stat_replication")
+	if reported > h.flushed {
 		t.Errorf("the proxy reported %s, beyond %s", reported, h.flushed)
 	}
 	h.requireHidden(bed)
@@ -48,7 +49,9 @@ func TestHeldTailStaysHeldAcrossACrash(t *testing.T) {
 
 	h.proxy.Kill()
 	h.proxy.Start()
-	h.proxy.WaitFor("the recovered tail", func(s testbed.Status) bool { return isStreaming(s) && s.Durable.LSN >= h.durable })
+	h.proxy.WaitFor("the recovered tail", func(s testbed.Status) bool {
+		return isStreaming(s) && s.Durable.LSN >= h.durable
+	})
 	h.standby.WaitFor("select status = 'streaming' from pg_stat_wal_receiver")
 	h.requireHidden(bed)
 

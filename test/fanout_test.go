@@ -91,7 +91,8 @@ func TestSlotKeepsWALInsteadOfThePrimary(t *testing.T) {
 	proxy.Kill()
 	proxy.Start()
 	waitForMark(bed, proxy, primary)
-	if s := proxy.Status(); s.Slot("absent").Restart.LSN == 0 || s.Slot("absent").Restart.LSN > left || s.Oldest.LSN > left {
+	s := proxy.Status()
+	if s.Slot("absent").Restart.LSN == 0 || s.Slot("absent").Restart.LSN > left || s.Oldest.LSN > left {
 		t.Fatalf("the standby left at %s: %+v", left, s)
 	}
 	standby.Start()

@@ -16,7 +16,8 @@ var withFeedback = testbed.Set("hot_standby_feedback", "on")
 
 // waitForHold waits until the primary's one slot holds exactly these ids.
 func waitForHold(primary *testbed.Postgres, xmin, catalogXmin uint64) {
-	primary.WaitFor(fmt.Sprintf("select coalesce(xmin, '0') = '%d' and coalesce(catalog_xmin, '0') = '%d' from pg_replication_slots",
+	primary.WaitFor(fmt.Sprintf(`select coalesce(xmin, '0') = '%d' and coalesce(catalog_xmin, '0') = '%d'
+		from pg_replication_slots`,
 		uint32(xmin), uint32(catalogXmin)))
 }
 
@@ -88,7 +89,9 @@ func TestFeedbackInALaterEpoch(t *testing.T) {
 
 	const epoch = 1 << 32
 	held := now - 10
-	for _, wrong := range [][2]uint64{{now + 1000, 0}, {0, now + 1000}, {now + epoch, now + epoch}, {now - epoch, 0}, {0, now - 5*epoch}} {
+	for _, wrong := range [][2]uint64{
+		{now + 1000, 0}, {0, now + 1000}, {now + epoch, now + epoch}, {now - epoch, 0}, {0, now - 5*epoch},
+	} {
 		confused.SendFeedback(wrong[0], wrong[1])
 		confused.Ping()
 		for _, held = range []uint64{held - 10, held - 5} { // it can still fall, and advance
@@ -139,7 +142,8 @@ func TestLogicalSlotOnAStandbySurvivesRestarts(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", smallSegments, testbed.Set("wal_level", "logical"))
 	proxy := bed.Proxy("proxy", primary, testbed.Set("slots.auto_create", true))
-	standby := bed.Standby("standby", proxy, withFeedback, testbed.Set("primary_slot_name", "standby"), testbed.Set("wal_level", "logical"))
+	standby := bed.Standby("standby", proxy, withFeedback, testbed.Set("primary_slot_name", "standby"),
+		testbed.Set("wal_level", "logical"))
 	primary.WaitFor("select xmin is not null from pg_replication_slots")
 	create := standby.GoSQL("select pg_create_logical_replication_slot('changes', 'test_decoding')")
 	if bed.Version() < 16 {
@@ -172,7 +176,9 @@ func TestLogicalSlotOnAStandbySurvivesRestarts(t *testing.T) {
 	churnCatalogs("five")
 	standby.CatchUp(primary)
 
-	if rows := standby.SQL("select count(*) from pg_logical_slot_get_changes('changes', null, null) where data like '%decoded%'"); rows != "5" {
+	rows := standby.SQL(`select count(*) from pg_logical_slot_get_changes('changes', null, null)
+		where data like '%decoded%'`)
+	if rows != "5" {
 		t.Errorf("%s rows were decoded, want 5", rows)
 	}
 }

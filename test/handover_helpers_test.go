@@ -28,7 +28,9 @@ func handoverArgv(standby *testbed.Postgres, proxies []testbed.Endpoint, flags .
 	return append(argv, flags...)
 }
 
-func tryHandover(bed *testbed.Bed, standby *testbed.Postgres, proxies []testbed.Endpoint, flags ...string) (string, error) {
+func tryHandover(
+	bed *testbed.Bed, standby *testbed.Postgres, proxies []testbed.Endpoint, flags ...string,
+) (string, error) {
 	bed.Helper()
 	return bed.TryRun(bed.Walproxy(), handoverArgv(standby, proxies, flags...)...)
 }
@@ -50,7 +52,8 @@ func requireFenced(bed *testbed.Bed, want bool, proxies ...*testbed.Proxy) {
 // standbySettings is all that a handover could leave changed, on disk and in force.
 func standbySettings(standby *testbed.Postgres) string {
 	return standby.SQL(`select name, setting from pg_file_settings where sourcefile like '%auto.conf' union all
-		select name, setting from pg_settings where name in ('primary_conninfo', 'primary_slot_name', 'recovery_min_apply_delay', 'log_min_messages')
+		select name, setting from pg_settings
+		where name in ('primary_conninfo', 'primary_slot_name', 'recovery_min_apply_delay', 'log_min_messages')
 		order by 1, 2`)
 }
 
@@ -97,7 +100,9 @@ func collectReceipts(bed *testbed.Bed, conninfo string) *receipts {
 		r.clients.Go(func() {
 			defer conn.Close(ctx)
 			for count := &r.returned[client]; ; count.Add(1) {
-				if conn.Exec(ctx, fmt.Sprintf("insert into t select 'receipt %d ' || %d from pg_sleep(0.002)", client, count.Load())).Close() != nil {
+				insert := fmt.Sprintf("insert into t select 'receipt %d ' || %d from pg_sleep(0.002)",
+					client, count.Load())
+				if err := conn.Exec(ctx, insert).Close(); err != nil {
 					return
 				}
 			}
@@ -126,7 +131,9 @@ func (r *receipts) missingFrom(conninfo string) string {
 	r.clients.Wait()
 	var wanted []string
 	for client := range r.returned {
-		wanted = append(wanted, fmt.Sprintf("select 'receipt %d ' || generate_series(0, %d)", client, r.returned[client].Load()-1))
+		wanted = append(wanted,
+			fmt.Sprintf("select 'receipt %d ' || generate_series(0, %d)", client, r.returned[client].Load()-1))
 	}
-	return r.bed.Run("psql", "-XAtc", "select count(*) from ("+strings.Join(wanted, " union all ")+" except select v from t) missing", conninfo)
+	return r.bed.Run("psql", "-XAtc",
+		"select count(*) from ("+strings.Join(wanted, " union all ")+" except select v from t) missing", conninfo)
 }

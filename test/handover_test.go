@@ -15,11 +15,13 @@ func TestHandoverAfterPrimaryAndProxyLosePower(t *testing.T) {
 	primary := bed.Primary("primary", smallSegments, testbed.On(disk))
 	primary.SQL("select pg_create_physical_replication_slot('member', true)")
 	link := bed.Link(primary, 0)
-	member := bed.Standby("member", link, keepWAL, testbed.Set("primary_slot_name", "member"), testbed.Set("log_statement", "all"))
+	member := bed.Standby("member", link, keepWAL, testbed.Set("primary_slot_name", "member"),
+		testbed.Set("log_statement", "all"))
 	member.SQL("alter system set recovery_min_apply_delay = '1h'")
 	member.Reload()
 	tap := bed.Tap("tap", primary, testbed.On(disk))
-	proxy := bed.Proxy("proxy", primary, testbed.On(disk), testbed.WithTap(tap), handoverAdmin, followsAnyOf(primary, member))
+	proxy := bed.Proxy("proxy", primary, testbed.On(disk), testbed.WithTap(tap), handoverAdmin,
+		followsAnyOf(primary, member))
 	primary.MakeSynchronous("proxy")
 	bystander := bed.Standby("bystander", proxy)
 	proxy.WaitFor("the tap", isTapping)
@@ -34,7 +36,8 @@ func TestHandoverAfterPrimaryAndProxyLosePower(t *testing.T) {
 	losePower(primary.Process, proxy.Process, tap.Process)
 	proxy.Start()
 	recovered := proxy.Status()
-	t.Logf("%d commits returned, and the proxy holds %d bytes beyond its mark", load.total(), recovered.Received.LSN-recovered.Confirmed.LSN)
+	t.Logf("%d commits returned, and the proxy holds %d bytes beyond its mark",
+		load.total(), recovered.Received.LSN-recovered.Confirmed.LSN)
 	if member.LSN("select pg_last_wal_receive_lsn()")+mb > recovered.Received.LSN {
 		t.Fatalf("the member was meant to lag: %+v", recovered)
 	}
@@ -92,8 +95,10 @@ func TestHandoverReleasesToOneStandbyAndResumeProvesIt(t *testing.T) {
 	if h.watcher.Revealed > h.flushed || bed.Connect(h.proxy).Position() > h.flushed {
 		t.Errorf("another client has learnt of WAL beyond %s", h.flushed)
 	}
-	bed.Run("psql", "-Xc", "IDENTIFY_SYSTEM", testbed.Conninfo(h.proxy, "replication=true", "application_name=standby", "target_session_attrs=read-write"))
-	_, err := bed.TryRun("psql", "-Xc", "IDENTIFY_SYSTEM", testbed.Conninfo(h.proxy, "replication=true", "target_session_attrs=read-write"))
+	bed.Run("psql", "-Xc", "IDENTIFY_SYSTEM",
+		testbed.Conninfo(h.proxy, "replication=true", "application_name=standby", "target_session_attrs=read-write"))
+	_, err := bed.TryRun("psql", "-Xc", "IDENTIFY_SYSTEM",
+		testbed.Conninfo(h.proxy, "replication=true", "target_session_attrs=read-write"))
 	requireFailure(bed, err, "read-only")
 
 	h.proxy.Kill()
@@ -193,7 +198,8 @@ func TestHandoverNeverReleasesAStaleTail(t *testing.T) {
 	}
 	member.Promote()
 	requireSameData(bed, member, standby)
-	if rows := standby.SQL("select left(v, 20) from t order by 1"); rows != "from the second life\n"+strings.Repeat("x", 20) {
+	rows := standby.SQL("select left(v, 20) from t order by 1")
+	if rows != "from the second life\n"+strings.Repeat("x", 20) {
 		t.Errorf("the standby has\n%s", rows)
 	}
 	if s := proxy.Status(); s.RetractedBytes == 0 || s.LostCommits != 0 {
@@ -209,7 +215,8 @@ func TestHandoverAmongThreeProxies(t *testing.T) {
 	aheadLink := bed.Link(primary, 0)
 	member := bed.Standby("member", memberLink, keepWAL)
 	behind := bed.Proxy("behind", primary, handoverAdmin, followsAnyOf(behindLink, member))
-	ahead := bed.Proxy("ahead", primary, handoverAdmin, followsAnyOf(aheadLink, member), testbed.Set("upstream.timeout", "1h"))
+	ahead := bed.Proxy("ahead", primary, handoverAdmin, followsAnyOf(aheadLink, member),
+		testbed.Set("upstream.timeout", "1h"))
 	hidden := bed.Proxy("hidden", primary, handoverAdmin)
 	silent, alias := bed.Link(hidden, 0), bed.Link(ahead, 0)
 	silent.Stall()
@@ -234,7 +241,8 @@ func TestHandoverAmongThreeProxies(t *testing.T) {
 		{[]testbed.Endpoint{ahead, alias}, []string{"--need=2"}, "are the same proxy"},
 		{all, []string{"--need=4"}, "between 1 and the 3 proxies"},
 		{[]testbed.Endpoint{primary}, nil, `can reach only 0 of the 1`},
-		{[]testbed.Endpoint{ahead, bed.Proxy("foreign", stranger, handoverAdmin)}, []string{"--allow-data-loss"}, "different clusters"},
+		{[]testbed.Endpoint{ahead, bed.Proxy("foreign", stranger, handoverAdmin)},
+			[]string{"--allow-data-loss"}, "different clusters"},
 	} {
 		_, err := tryHandover(bed, member, refusal.proxies, refusal.flags...)
 		requireFailure(bed, err, refusal.reason)
@@ -293,7 +301,8 @@ func TestHandoverRestoresSettingsHoweverItEnds(t *testing.T) {
 	primary := bed.Primary("primary", smallSegments)
 	link := bed.Link(primary, 0)
 	member := bed.Standby("member", link)
-	member.SQL(fmt.Sprintf("alter system set primary_conninfo = '%s'", testbed.Conninfo(link, `application_name=''it\''s me''`)))
+	member.SQL(fmt.Sprintf("alter system set primary_conninfo = '%s'",
+		testbed.Conninfo(link, `application_name=''it\''s me''`)))
 	member.SQL("alter system set log_min_messages = 'notice'")
 	member.Restart()
 	proxy := bed.Proxy("proxy", primary, handoverAdmin)

@@ -70,7 +70,8 @@ func (h *heldCommit) requireHidden(bed *testbed.Bed) {
 	if stream.Revealed > h.flushed || bytes.Contains(wal.Bytes(), []byte(unflushedRow)) {
 		bed.Errorf("a new stream reveals %s, beyond %s", stream.Revealed, h.flushed)
 	}
-	if at := h.standby.LSN("select greatest(pg_last_wal_receive_lsn(), (select latest_end_lsn from pg_stat_wal_receiver))"); at > h.flushed {
+	at := h.standby.LSN("select greatest(pg_last_wal_receive_lsn(), (select latest_end_lsn from pg_stat_wal_receiver))")
+	if at > h.flushed {
 		bed.Errorf("the standby knows of %s, beyond %s", at, h.flushed)
 	}
 }

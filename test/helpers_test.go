@@ -57,7 +57,9 @@ func waitForMark(bed *testbed.Bed, proxy *testbed.Proxy, primary *testbed.Postgr
 func waitForUpstreamError(bed *testbed.Bed, proxy *testbed.Proxy, pattern string) testbed.Status {
 	bed.Helper()
 	cause := regexp.MustCompile(pattern)
-	return proxy.WaitFor("an upstream error like "+pattern, func(s testbed.Status) bool { return cause.MatchString(s.Upstream.Error) })
+	return proxy.WaitFor("an upstream error like "+pattern, func(s testbed.Status) bool {
+		return cause.MatchString(s.Upstream.Error)
+	})
 }
 
 // startBlockedCommit returns once a commit is flushed locally and waits for its standby.
@@ -183,7 +185,8 @@ func requireCLIFailure(bed *testbed.Bed, proxy *testbed.Proxy, pattern string, a
 // freezeBackend stops one of a server's processes, and returns what lets it go on.
 func freezeBackend(bed *testbed.Bed, server *testbed.Postgres, backendType string) (thaw func()) {
 	bed.Helper()
-	pid, err := strconv.Atoi(server.SQL(fmt.Sprintf("select pid from pg_stat_activity where backend_type = '%s'", backendType)))
+	query := fmt.Sprintf("select pid from pg_stat_activity where backend_type = '%s'", backendType)
+	pid, err := strconv.Atoi(server.SQL(query))
 	bed.Must(err)
 	backend, err := os.FindProcess(pid)
 	bed.Must(err)

@@ -64,16 +64,21 @@ func (o *operated) checkMonitoringFiles() {
 		for spelling, value := range o.Scrape(admin) {
 			metric, labels, _ := strings.Cut(strings.TrimSuffix(spelling, "}"), "{")
 			series = append(series, map[string]any{
-				"series": fmt.Sprintf("%s{instance=%q,%s}", metric, name, labels), "values": fmt.Sprintf("%f %f", before[name][spelling], value),
+				"series": fmt.Sprintf("%s{instance=%q,%s}", metric, name, labels),
+				"values": fmt.Sprintf("%f %f", before[name][spelling], value),
 			})
 		}
 	}
 	for _, query := range o.monitoringQueries() {
 		queries = append(queries, map[string]any{ // NaN fails the comparison
-			"expr": "count((" + query + ") >= 0) > bool 0", "eval_time": "1m", "exp_samples": []any{map[string]any{"labels": "{}", "value": 1}},
+			"expr":        "count((" + query + ") >= 0) > bool 0",
+			"eval_time":   "1m",
+			"exp_samples": []any{map[string]any{"labels": "{}", "value": 1}},
 		})
 	}
-	text, err := yaml.Marshal(map[string]any{"tests": []any{map[string]any{"interval": "1m", "input_series": series, "promql_expr_test": queries}}})
+	text, err := yaml.Marshal(map[string]any{
+		"tests": []any{map[string]any{"interval": "1m", "input_series": series, "promql_expr_test": queries}},
+	})
 	o.Must(err)
 	runPromtool(o.Bed, "", "test", "rules", o.WriteFile("queries.yaml", string(text)))
 }

@@ -17,7 +17,8 @@ import (
 // movingPrimary keeps no WAL that a slot does not ask for, and is in a later
 // epoch of transaction ids, where a hold without its epoch is void.
 func movingPrimary(bed *testbed.Bed) *testbed.Postgres {
-	primary := bed.Primary("primary", smallSegments, testbed.Stopped(), testbed.SetAll(testbed.Settings{"min_wal_size": "2MB", "wal_recycle": "off"}))
+	primary := bed.Primary("primary", smallSegments, testbed.Stopped(),
+		testbed.SetAll(testbed.Settings{"min_wal_size": "2MB", "wal_recycle": "off"}))
 	bed.Run("pg_resetwal", "--epoch=3", primary.DataDir)
 	primary.Start()
 	return primary
@@ -41,8 +42,10 @@ func awaitRemoval(bed *testbed.Bed, primary *testbed.Postgres, at pglogrepl.LSN)
 func TestMoveALaggingStandbyInAndOut(t *testing.T) {
 	bed := parallelBed(t)
 	primary := movingPrimary(bed)
-	primary.SQL("select pg_create_physical_replication_slot('standby', true), pg_create_physical_replication_slot('unused')")
-	standby := bed.Standby("standby", primary, testbed.Set("primary_slot_name", "standby"), testbed.Set("hot_standby_feedback", "on"))
+	primary.SQL(`select pg_create_physical_replication_slot('standby', true),
+		pg_create_physical_replication_slot('unused')`)
+	standby := bed.Standby("standby", primary, testbed.Set("primary_slot_name", "standby"),
+		testbed.Set("hot_standby_feedback", "on"))
 	load := primary.StartLoad("load", 1, 50)
 	primary.WaitFor("select xmin is not null from pg_replication_slots where slot_name = 'standby'")
 	fallBehind := func() (to pglogrepl.LSN) {
@@ -70,8 +73,10 @@ func TestMoveALaggingStandbyInAndOut(t *testing.T) {
 	proxy.Start()
 	primary.MakeSynchronous("proxy")
 	awaitRemoval(bed, primary, behind)
-	if slot := proxy.Status().Slot("standby"); slot.Restart.String() != restart || primarySlot(primary, "xmin", "proxy") != xmin {
-		t.Fatalf("want the slot at %s and xmin %s, and have %+v and %s", restart, xmin, slot, primarySlot(primary, "xmin", "proxy"))
+	slot := proxy.Status().Slot("standby")
+	if slot.Restart.String() != restart || primarySlot(primary, "xmin", "proxy") != xmin {
+		t.Fatalf("want the slot at %s and xmin %s, and have %+v and %s",
+			restart, xmin, slot, primarySlot(primary, "xmin", "proxy"))
 	}
 	standby.Settings["primary_conninfo"] = testbed.Conninfo(proxy)
 	standby.Start()
@@ -84,7 +89,8 @@ func TestMoveALaggingStandbyInAndOut(t *testing.T) {
 		t.Error("the standby's new slot does not hold back vacuum")
 	}
 	standby.Start()
-	standby.WaitFor(fmt.Sprintf("select pg_last_wal_replay_lsn() >= '%s'", primarySlot(primary, "restart_lsn", "standby")))
+	standby.WaitFor(fmt.Sprintf("select pg_last_wal_replay_lsn() >= '%s'",
+		primarySlot(primary, "restart_lsn", "standby")))
 	standby.Set("primary_conninfo", testbed.Conninfo(primary))
 	primary.MakeSynchronous("standby")
 	requireCLI(bed, proxy, "slot standby is gone", "slot", "drop", "standby")
@@ -143,7 +149,9 @@ func TestSlotSubcommands(t *testing.T) {
 	}
 
 	// One slot that cannot be imported does not stop the rest.
-	requireCLIFailure(bed, proxy, `(?s)slot "old" needs WAL from 0/.*catch up.*pg_copy_physical_replication_slot\('old', 'proxy'\)`, "slot", "import")
+	requireCLIFailure(bed, proxy,
+		`(?s)slot "old" needs WAL from 0/.*catch up.*pg_copy_physical_replication_slot\('old', 'proxy'\)`,
+		"slot", "import")
 	if names := slotNames(); !slices.Equal(names, []string{"recent"}) {
 		t.Fatalf("imported %q", names)
 	}
@@ -151,7 +159,8 @@ func TestSlotSubcommands(t *testing.T) {
 	bed.WriteFile(hba, "host all all all reject\n"+string(readFile(bed, "", hba)))
 	primary.Reload()
 	requireCLIFailure(bed, proxy, "(?s)rejects.*Give --conninfo", "slot", "import")
-	requireCLI(bed, proxy, `OUTCOME\nrecent .* imported\z`, "slot", "import", "recent", "--conninfo", primary.SuperuserConninfo())
+	requireCLI(bed, proxy, `OUTCOME\nrecent .* imported\z`, "slot", "import", "recent",
+		"--conninfo", primary.SuperuserConninfo())
 	other := bed.Primary("other", testbed.OtherCluster())
 
 	middle := primary.WriteWAL(2)
@@ -162,23 +171,35 @@ func TestSlotSubcommands(t *testing.T) {
 	tail := proxy.Status().Confirmed.LSN
 	bed.Connect(proxy).StreamWith(tail, fmt.Sprint("START_REPLICATION SLOT busy ", tail))
 	for command, complaint := range map[string]string{
-		"create made": "already exists", "create Bad-Name": "invalid character", "create fourth": "slots.max", "create s 0/1": "needs WAL from 0/1",
-		"advance made 0/1": "minimum is " + middle.String(), "advance made soon": "not a position", "advance made 0/0": "not a position",
-		"advance missing": "does not exist", "advance busy": "is active", "drop busy": "is active", "remove made": "unknown command",
+		"create made":       "already exists",
+		"create Bad-Name":   "invalid character",
+		"create fourth":     "slots.max",
+		"create s 0/1":      "needs WAL from 0/1",
+		"advance made 0/1":  "minimum is " + middle.String(),
+		"advance made soon": "not a position",
+		"advance made 0/0":  "not a position",
+		"advance missing":   "does not exist",
+		"advance busy":      "is active",
+		"drop busy":         "is active",
+		"remove made":       "unknown command",
 	} {
 		requireCLIFailure(bed, proxy, complaint, append([]string{"slot"}, strings.Fields(command)...)...)
 	}
-	requireCLIFailure(bed, proxy, "no physical slot", "slot", "import", "missing", "--conninfo", primary.SuperuserConninfo())
+	requireCLIFailure(bed, proxy, "no physical slot", "slot", "import", "missing",
+		"--conninfo", primary.SuperuserConninfo())
 	requireCLIFailure(bed, proxy, "another cluster", "slot", "import", "--conninfo", other.SuperuserConninfo())
 
 	// Advancing stops at confirmed WAL, and lets retention go on to the next slot.
 	requireCLI(bed, proxy, "slot recent keeps WAL from 0/", "slot", "advance", "recent", "FF/0")
-	proxy.WaitFor("retention to reach the slot", func(s testbed.Status) bool { return s.Oldest.LSN == segmentStart(middle, mb) })
+	proxy.WaitFor("retention to reach the slot", func(s testbed.Status) bool {
+		return s.Oldest.LSN == segmentStart(middle, mb)
+	})
 	requireCLI(bed, proxy, `^made +idle for \S+ +`+middle.String()+` +1(\.\d)?MB `, "slot", "list")
 	requireCLI(bed, proxy, "is gone", "slot", "drop", "made")
 	proxy.Kill()
 	proxy.Start()
-	if names := slotNames(); !slices.Equal(names, []string{"busy", "recent"}) || proxy.Status().Slot("recent").Restart.LSN < tail {
+	names := slotNames()
+	if !slices.Equal(names, []string{"busy", "recent"}) || proxy.Status().Slot("recent").Restart.LSN < tail {
 		t.Errorf("after a crash, the slots are %+v", proxy.Status().Slots)
 	}
 }

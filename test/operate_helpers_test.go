@@ -40,7 +40,8 @@ func (o *operated) scenario(t *testing.T, name string, run func()) {
 
 func (o *operated) tryPsql(command string, extra ...string) (string, error) {
 	o.Helper()
-	return o.TryRun("psql", "-XA", "-c", command, testbed.Conninfo(o.proxy, append([]string{"user=boss", "dbname=walproxy"}, extra...)...))
+	return o.TryRun("psql", "-XA", "-c", command,
+		testbed.Conninfo(o.proxy, append([]string{"user=boss", "dbname=walproxy"}, extra...)...))
 }
 
 func (o *operated) psql(command string) string {
@@ -80,7 +81,8 @@ func equalTo(want float64) func(float64) bool { return func(got float64) bool { 
 func moreThan(least float64) func(float64) bool { return func(got float64) bool { return got > least } }
 
 func clientSeries(metric, name, more string) string {
-	return fmt.Sprintf(`walproxy_client_%s{application_name=%s,client_addr="127.0.0.1"%s}`, metric, strconv.Quote(name), more)
+	return fmt.Sprintf(`walproxy_client_%s{application_name=%s,client_addr="127.0.0.1"%s}`,
+		metric, strconv.Quote(name), more)
 }
 
 func (o *operated) lintMetrics(admin testbed.Port) {

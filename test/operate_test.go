@@ -17,9 +17,13 @@ func TestOperateWhileAStandbyStreams(t *testing.T) {
 	o := &operated{Bed: bed, tapAdmin: bed.ReservePort()}
 	o.primary = bed.Primary("primary", smallSegments, keepWAL, testbed.On(bed.Disk("slow", 5*time.Millisecond)))
 	o.tap = bed.Tap("tap", o.primary, testbed.Set("admin.listen", o.tapAdmin.Addr()))
-	o.proxy = bed.Proxy("proxy", o.primary, testbed.WithTap(o.tap), testbed.SetAll(testbed.Settings{"users": operatorUsers(testbed.Password), "archive.command": "test -f %p"}))
+	o.proxy = bed.Proxy("proxy", o.primary, testbed.WithTap(o.tap), testbed.SetAll(testbed.Settings{
+		"users":           operatorUsers(testbed.Password),
+		"archive.command": "test -f %p",
+	}))
 	requireCLI(bed, o.proxy, "slot standby keeps WAL from 0/", "slot", "create", "standby")
-	o.standby = bed.Standby("standby", o.proxy, testbed.Set("primary_slot_name", "standby"), testbed.Set("hot_standby_feedback", "on"))
+	o.standby = bed.Standby("standby", o.proxy, testbed.Set("primary_slot_name", "standby"),
+		testbed.Set("hot_standby_feedback", "on"))
 	o.primary.MakeSynchronous("proxy")
 	o.standby.CatchUp(o.primary)
 	const receiver = "select pid from pg_stat_wal_receiver where status = 'streaming'"
@@ -52,7 +56,8 @@ func TestOperateWhileAStandbyStreams(t *testing.T) {
 func (o *operated) seeTheStandbyEverywhere() {
 	o.awaitMetric(o.proxy.Admin, clientSeries("streams", "standby", ""), equalTo(1))
 	o.awaitMetric(o.proxy.Admin, `walproxy_slot_holds_vacuum{slot="standby"}`, equalTo(1))
-	o.awaitMetric(o.proxy.Admin, `walproxy_position_bytes{position="acknowledged"}`, moreThan(float64(o.primary.Barrier()-1)))
+	o.awaitMetric(o.proxy.Admin, `walproxy_position_bytes{position="acknowledged"}`,
+		moreThan(float64(o.primary.Barrier()-1)))
 	o.awaitMetric(o.tapAdmin, "walproxy_tap_clients", equalTo(1))
 
 	table := requireCLI(o.Bed, o.proxy, `^\d+ +standby +127.0.0.1:\d+ +streaming +async +standby +0/`, "status")
@@ -64,11 +69,14 @@ func (o *operated) seeTheStandbyEverywhere() {
 	if doc.Client("standby").Replay.LSN == 0 {
 		o.Errorf("status --json lacks the standby: %+v", doc)
 	}
-	watch := o.Spawn("watch", []string{o.Walproxy(), "status", "--watch", "--interval=20ms", "--config", o.proxy.ConfigPath})
+	watch := o.Spawn("watch", []string{
+		o.Walproxy(), "status", "--watch", "--interval=20ms", "--config", o.proxy.ConfigPath,
+	})
 	watch.WaitForLog(`(?s)FLUSH LAG.*FLUSH LAG`)
 	watch.Stop()
 
-	requireMatch(o.Bed, o.psql("show clients;"), `^\d+\|standby\|replicator\|127.0.0.1:\d+\|f\|[^|]+\|streaming\|f\|f\|standby\|1\|0/`)
+	requireMatch(o.Bed, o.psql("show clients;"),
+		`^\d+\|standby\|replicator\|127.0.0.1:\d+\|f\|[^|]+\|streaming\|f\|f\|standby\|1\|0/`)
 	requireMatch(o.Bed, o.psql("SHOW SLOTS"), `^standby\|t\|f\|f\|0/\w+\|\d+\|\d+\|\|$`)
 	requireMatch(o.Bed, o.psql("SHOW UPSTREAM"), `^streaming\|`+o.primary.Addr()+`\|proxy\|`)
 	requireMatch(o.Bed, o.psql("SHOW IO"), `^writer\|fsync\|file\|[1-9]`)
@@ -77,7 +85,8 @@ func (o *operated) seeTheStandbyEverywhere() {
 	if strings.Contains(settings, testbed.Password) {
 		o.Errorf("SHOW CONFIG shows a password")
 	}
-	requireMatch(o.Bed, o.Run("psql", "-XA", "-h", o.proxy.DataDir, "-p", "5432", "-c", "SHOW HELP"), `^DISCONNECT client\|`)
+	requireMatch(o.Bed, o.Run("psql", "-XA", "-h", o.proxy.DataDir, "-p", "5432", "-c", "SHOW HELP"),
+		`^DISCONNECT client\|`)
 }
 
 // seeLag pauses replay. The lag in seconds must then grow, though no more WAL comes.
@@ -121,8 +130,11 @@ func (o *operated) disconnectAwkwardClients() {
 		o.Errorf("after DISCONNECT, these stream: %+v", left)
 	}
 	for command, complaint := range map[string]string{
-		"DISCONNECT nobody": "no client has", "DISCONNECT": "usage: DISCONNECT client", "SHOW CLIENT": "SHOW HELP lists",
-		"DROP SLOT standby": "is active", "IMPORT SLOT s 0/0 4294967296 0": "not a transaction id",
+		"DISCONNECT nobody":              "no client has",
+		"DISCONNECT":                     "usage: DISCONNECT client",
+		"SHOW CLIENT":                    "SHOW HELP lists",
+		"DROP SLOT standby":              "is active",
+		"IMPORT SLOT s 0/0 4294967296 0": "not a transaction id",
 	} {
 		_, err := o.tryPsql(command)
 		requireFailure(o.Bed, err, complaint)
@@ -175,7 +187,11 @@ func (o *operated) reloadCertificatesAndLimits() {
 
 func (o *operated) reloadAPassword() {
 	changed := testbed.Password + "2"
-	maps.Copy(o.proxy.Settings, testbed.Settings{"users": operatorUsers(changed), "upstream.slot": "other", "buffer.keep_size": "2GB"})
+	maps.Copy(o.proxy.Settings, testbed.Settings{
+		"users":            operatorUsers(changed),
+		"upstream.slot":    "other",
+		"buffer.keep_size": "2GB",
+	})
 	o.proxy.Reload()
 	o.proxy.WaitForLog(`need a restart","keys":\["upstream.slot"\]`)
 	_, err := o.tryPsql("SHOW HELP")
@@ -209,7 +225,9 @@ func (o *operated) surviveBrokenReloads() {
 	o.reload(testbed.Settings{"tls.cert_file": certificate.CertFile, "tls.key_file": certificate.KeyFile})
 	good := maps.Clone(o.proxy.Settings)
 	for key, complaint := range map[string]string{
-		"buffer.keepsize": "did you mean keep_size", "synchronous_standby_names": "synchronous_standby_names", "tls.key_file": "no such file",
+		"buffer.keepsize":           "did you mean keep_size",
+		"synchronous_standby_names": "synchronous_standby_names",
+		"tls.key_file":              "no such file",
 	} {
 		maps.Copy(o.proxy.Settings, testbed.Settings{"users": operatorUsers("unused"), key: "ANY 1 ("})
 		o.proxy.Reload()
@@ -235,7 +253,10 @@ func (o *operated) reloadTheTap() {
 	o.awaitMetric(o.tapAdmin, "walproxy_reload_failed", equalTo(1))
 	o.Connect(o.tap).Close()
 
-	maps.Copy(o.tap.Settings, testbed.Settings{"users": testbed.Users(testbed.Settings{"password": "changed"}), "wal_dir": o.Dir})
+	maps.Copy(o.tap.Settings, testbed.Settings{
+		"users":   testbed.Users(testbed.Settings{"password": "changed"}),
+		"wal_dir": o.Dir,
+	})
 	o.tap.Reload()
 	o.tap.WaitForLog(`need a restart","keys":\["wal_dir"\]`)
 	_, err := o.TryConnect(o.tap)

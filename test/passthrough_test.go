@@ -45,7 +45,14 @@ func TestPassThroughIsASessionOnThePrimary(t *testing.T) {
 	_, err = bed.TryConnect(proxy, asGuest, forSQL, "dbname=walproxy")
 	requireError(bed, err, "42501", "admin: true")
 
-	login := []string{asGuest, forSQL, "application_name=report", "DateStyle=German", "options=-csearch_path=elsewhere", "max_protocol_version=3.2"}
+	login := []string{
+		asGuest,
+		forSQL,
+		"application_name=report",
+		"DateStyle=German",
+		"options=-csearch_path=elsewhere",
+		"max_protocol_version=3.2",
+	}
 	client := bed.Connect(proxy, login...)
 	direct := bed.Connect(primary, login...)
 	if !maps.Equal(client.Parameters, direct.Parameters) {
@@ -74,9 +81,11 @@ func TestPassThroughIsASessionOnThePrimary(t *testing.T) {
 	conn, err := pgconn.Connect(t.Context(), testbed.Conninfo(proxy, asGuest))
 	bed.Must(err)
 	defer conn.Close(context.Background())
-	length := conn.ExecParams(t.Context(), "select length($1::bytea)", [][]byte{make([]byte, huge)}, nil, []int16{1}, nil).Read()
+	length := conn.ExecParams(t.Context(), "select length($1::bytea)", [][]byte{make([]byte, huge)},
+		nil, []int16{1}, nil).Read()
 	bed.Must(length.Err)
-	_, err = conn.CopyTo(t.Context(), io.Discard, fmt.Sprintf("copy (select repeat(repeat('x', 1024), %d)) to stdout (format binary)", huge/1024))
+	_, err = conn.CopyTo(t.Context(), io.Discard,
+		fmt.Sprintf("copy (select repeat(repeat('x', 1024), %d)) to stdout (format binary)", huge/1024))
 	bed.Must(err)
 	if got, grown := string(length.Rows[0][0]), proxy.PeakMemory()-before; got != fmt.Sprint(huge) || grown > huge/4 {
 		t.Errorf("%s of %d bytes arrived, and the proxy grew by %d", got, huge, grown)
@@ -97,20 +106,28 @@ func TestPassThroughIsASessionOnThePrimary(t *testing.T) {
 func TestPassThroughNeverBorrowsTheProxysCredentials(t *testing.T) {
 	bed := parallelBed(t)
 	authority := bed.Authority("authority")
-	primary := bed.Primary("primary", smallSegments, authority.Issue("primary").ForPostgres(), testbed.Set("ssl_ca_file", authority.CertFile))
+	primary := bed.Primary("primary", smallSegments, authority.Issue("primary").ForPostgres(),
+		testbed.Set("ssl_ca_file", authority.CertFile))
 	own := authority.Issue(testbed.User)
 	bed.WriteFile(filepath.Join(primary.DataDir, "pg_hba.conf"), `local all all trust
 		hostssl replication all 127.0.0.1/32 cert
 		hostssl template1 all 127.0.0.1/32 cert
 		hostssl all all 127.0.0.1/32 scram-sha-256`+"\n")
-	conninfo := testbed.Conninfo(primary, "sslmode=verify-full", "sslrootcert="+authority.CertFile, "sslcert="+own.CertFile, "sslkey="+own.KeyFile,
+	conninfo := testbed.Conninfo(primary, "sslmode=verify-full", "sslrootcert="+authority.CertFile,
+		"sslcert="+own.CertFile, "sslkey="+own.KeyFile,
 		"passfile="+bed.WriteFile("passfile", "*:*:*:*:"+testbed.Password))
 	users := withGuest(primary, "")
 	primary.Reload()
 	proxy := bed.Proxy("proxy", primary, users, testbed.Set("upstream.conninfo", conninfo), testbed.Stopped())
-	proxy.Settings["users"].([]testbed.Settings)[0] = testbed.Settings{"name": testbed.User, "password": "known-only-here", "passthrough": true}
+	proxy.Settings["users"].([]testbed.Settings)[0] = testbed.Settings{
+		"name":        testbed.User,
+		"password":    "known-only-here",
+		"passthrough": true,
+	}
 	proxy.WriteConfig()
-	bed.Spawn("with-environment", []string{"/usr/bin/env", "PGPASSWORD=" + testbed.Password, bed.Walproxy(), "run", "--config", proxy.ConfigPath})
+	bed.Spawn("with-environment", []string{
+		"/usr/bin/env", "PGPASSWORD=" + testbed.Password, bed.Walproxy(), "run", "--config", proxy.ConfigPath,
+	})
 	bed.Eventually("the proxy", func() error {
 		_, err := proxy.Get("/readyz")
 		return err
@@ -121,7 +138,8 @@ func TestPassThroughNeverBorrowsTheProxysCredentials(t *testing.T) {
 		_, err := bed.TryConnect(proxy, forSQL, "password=known-only-here", "dbname="+database)
 		requireError(bed, err, code, "password authentication failed|client certificate")
 	}
-	encrypted := bed.Connect(proxy, asGuest, forSQL).Row("select ssl, client_dn from pg_stat_ssl where pid = pg_backend_pid()")
+	encrypted := bed.Connect(proxy, asGuest, forSQL).
+		Row("select ssl, client_dn from pg_stat_ssl where pid = pg_backend_pid()")
 	if encrypted[0] != "t" || encrypted[1] != testbed.Null {
 		t.Errorf("the guest's upstream connection has ssl and client_dn %q", encrypted)
 	}
@@ -135,7 +153,9 @@ func TestLogicalReplicationAndRewindPassThrough(t *testing.T) {
 	guest := testbed.Conninfo(proxy, asGuest)
 
 	bed.Run("pg_recvlogical", "--dbname", guest, "--slot=changes", "--create-slot", "--plugin=test_decoding")
-	changes := bed.Spawn("changes", []string{"pg_recvlogical", "--dbname", guest, "--slot=changes", "--start", "--file=-", "--fsync-interval=1"})
+	changes := bed.Spawn("changes", []string{
+		"pg_recvlogical", "--dbname", guest, "--slot=changes", "--start", "--file=-", "--fsync-interval=1",
+	})
 	primary.SQL("insert into t values ('through the proxy')")
 	changes.WaitForLog(`INSERT: v\[text\]:'through the proxy'`)
 	changes.Signal(syscall.SIGINT)

@@ -41,7 +41,10 @@ postgresql:
   pgpass: {dir}/{name}.pgpass
   use_unix_socket: true
   basebackup: [no-sync, {checkpoint: fast}]
-  pg_hba: [local all all trust, host all all 127.0.0.1/32 scram-sha-256, host replication all 127.0.0.1/32 scram-sha-256]
+  pg_hba:
+    - local all all trust
+    - host all all 127.0.0.1/32 scram-sha-256
+    - host replication all 127.0.0.1/32 scram-sha-256
   authentication:
     superuser: {username: postgres, password: {password}}
     replication: {username: {user}, password: {password}}
@@ -65,11 +68,22 @@ func newPatroniMember(bed *testbed.Bed, name string, etcd, proxy testbed.Port) *
 	m := &patroniMember{Port: bed.ReservePort(), bed: bed}
 	m.link = bed.Link(m, 0)
 	m.local = fmt.Sprintf("host=%s port=%d user=postgres", bed.Dir, m.Port)
-	m.Process = bed.Spawn(name, []string{filepath.Join(bed.Tool("patroni"), "patroni"), bed.Path(name + ".yml")}, testbed.Stopped())
+	m.Process = bed.Spawn(name, []string{filepath.Join(bed.Tool("patroni"), "patroni"), bed.Path(name + ".yml")},
+		testbed.Stopped())
 	bed.WriteFile(name+".yml", strings.NewReplacer(
-		"{name}", name, "{api}", bed.ReservePort().Addr(), "{etcd}", etcd.Addr(), "{dir}", bed.Dir, "{listen}", m.Addr(), "{link}", m.link.Addr(),
-		"{bin}", bed.Tool("postgresql"), "{user}", testbed.User, "{password}", testbed.Password, "{walproxy}", bed.Walproxy(), "{local}", m.local,
-		"{proxy}", fmt.Sprintf("host=127.0.0.1 port=%d user=%s passfile=%s", proxy, testbed.User, bed.Path("proxies.pgpass")),
+		"{name}", name,
+		"{api}", bed.ReservePort().Addr(),
+		"{etcd}", etcd.Addr(),
+		"{dir}", bed.Dir,
+		"{listen}", m.Addr(),
+		"{link}", m.link.Addr(),
+		"{bin}", bed.Tool("postgresql"),
+		"{user}", testbed.User,
+		"{password}", testbed.Password,
+		"{walproxy}", bed.Walproxy(),
+		"{local}", m.local,
+		"{proxy}", fmt.Sprintf("host=127.0.0.1 port=%d user=%s passfile=%s",
+			proxy, testbed.User, bed.Path("proxies.pgpass")),
 	).Replace(patroniConfig))
 	bed.Cleanup(m.crash)
 	return m
@@ -81,7 +95,8 @@ func (m *patroniMember) crash() {
 	var postmaster int
 	pidFile, _ := os.ReadFile(m.bed.Path(m.Name, "postmaster.pid")) // missing unless it has run
 	_, _ = fmt.Sscan(string(pidFile), &postmaster)
-	if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", postmaster)); !strings.Contains(string(command), m.bed.Path(m.Name)) {
+	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", postmaster))
+	if !strings.Contains(string(command), m.bed.Path(m.Name)) {
 		return // the id may have passed to another process
 	}
 	_ = syscall.Kill(postmaster, syscall.SIGSTOP) // any of them may have just ended
@@ -106,8 +121,10 @@ func startEtcd(bed *testbed.Bed) testbed.Port {
 	clientURL := "http://" + etcd.Addr()
 	peerURL := "http://" + bed.ReservePort().Addr()
 	bed.Spawn("etcd", []string{
-		filepath.Join(bed.Tool("etcd"), "etcd"), "--data-dir", bed.Path("etcd"), "--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
-		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default=" + peerURL,
+		filepath.Join(bed.Tool("etcd"), "etcd"), "--data-dir", bed.Path("etcd"),
+		"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
+		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
+		"--initial-cluster", "default=" + peerURL,
 	}).WaitForLog("ready to serve client requests")
 	return etcd
 }

@@ -17,9 +17,11 @@ func TestPatroniFailoverLosesNoCommit(t *testing.T) {
 	leader := newPatroniMember(bed, "db1", etcd, listen)
 	a := newPatroniMember(bed, "db2", etcd, listen)
 	b := newPatroniMember(bed, "db3", etcd, listen)
-	proxy := bed.Proxy("walproxy", leader, handoverAdmin, followsAnyOf(leader, a, b), testbed.Set("listen", listen.Addr()), testbed.Stopped())
+	proxy := bed.Proxy("walproxy", leader, handoverAdmin, followsAnyOf(leader, a, b),
+		testbed.Set("listen", listen.Addr()), testbed.Stopped())
 
-	const proxyIsSynchronous = "select count(*) = 1 from pg_stat_replication where application_name = 'walproxy' and sync_state = 'sync'"
+	const proxyIsSynchronous = `select count(*) = 1 from pg_stat_replication
+		where application_name = 'walproxy' and sync_state = 'sync'`
 	leader.Launch()
 	leader.WaitForLog("initialized a new cluster")
 	a.Launch()
@@ -44,7 +46,8 @@ func TestPatroniFailoverLosesNoCommit(t *testing.T) {
 		}
 	}
 	// What the key's expiry would do, without the wait.
-	bed.Run(filepath.Join(bed.Tool("etcd"), "etcdctl"), "--endpoints", "http://"+etcd.Addr(), "del", "/service/main/leader")
+	bed.Run(filepath.Join(bed.Tool("etcd"), "etcdctl"), "--endpoints", "http://"+etcd.Addr(),
+		"del", "/service/main/leader")
 
 	bed.Until("a new leader", func() bool {
 		a, b = b, a
@@ -53,7 +56,8 @@ func TestPatroniFailoverLosesNoCommit(t *testing.T) {
 	if missing := load.missingFrom(a.local); missing != "0" {
 		t.Errorf("%s of the %d commits that returned are missing", missing, load.total())
 	}
-	if !regexp.MustCompile(`(?s)pointed the standby.*restored the standby's settings.*pre_promote script .* exited with 0`).MatchString(a.Log()) {
+	const handover = `(?s)pointed the standby.*restored the standby's settings.*pre_promote script .* exited with 0`
+	if !regexp.MustCompile(handover).MatchString(a.Log()) {
 		t.Error("the new leader's log does not show the handover")
 	}
 

@@ -31,8 +31,12 @@ func TestPrefetchFetchesWhatReplayWillRead(t *testing.T) {
 	}
 	primary.SQL("create tablespace other location ''")
 	for table, rows := range map[string]int{"plain": 3000, "spaced": 200, "imaged": 200, "gone": 20} {
-		place := map[bool]string{true: "tablespace other"}[table == "spaced"]
-		primary.SQL(fmt.Sprintf("create table %s with (fillfactor = 10) %s as select n, repeat('x', 500) v from generate_series(0, %d) n", table, place, rows-1))
+		place := ""
+		if table == "spaced" {
+			place = "tablespace other"
+		}
+		primary.SQL(fmt.Sprintf(`create table %s with (fillfactor = 10) %s as
+			select n, repeat('x', 500) v from generate_series(0, %d) n`, table, place, rows-1))
 	}
 	primary.SQL("vacuum freeze plain, spaced, imaged, gone")
 	primary.SQL("create role watcher login; checkpoint")
@@ -43,13 +47,19 @@ func TestPrefetchFetchesWhatReplayWillRead(t *testing.T) {
 
 	admin := testbed.Proxy{Admin: bed.ReservePort()}
 	prefetch := bed.Daemon("prefetch", "prefetch", testbed.SetAll(testbed.Settings{
-		"pgdata": standby.DataDir, "conninfo": standby.SuperuserConninfo() + " user=watcher", "admin.listen": admin.Admin.Addr(), "distance": "1MB",
+		"pgdata":       standby.DataDir,
+		"conninfo":     standby.SuperuserConninfo() + " user=watcher",
+		"admin.listen": admin.Admin.Addr(),
+		"distance":     "1MB",
 	}))
 	waitFor := func(what string, holds func(prefetchStatus) bool) (s prefetchStatus) {
 		t.Helper()
 		bed.Eventually(what, func() error {
 			body, err := admin.Get("/status")
-			if err == nil && (json.Unmarshal([]byte(body), &s) != nil || !holds(s)) {
+			if err == nil {
+				err = json.Unmarshal([]byte(body), &s)
+			}
+			if err == nil && !holds(s) {
 				err = fmt.Errorf("the status is %s", body)
 			}
 			return err
@@ -82,7 +92,8 @@ func TestPrefetchFetchesWhatReplayWillRead(t *testing.T) {
 	primary.SQL(testbed.Insert)
 	primary.SQL("update plain set n = n where n % 20 = 0; update plain set n = n where n % 40 = 0")
 	primary.SwitchWAL()
-	primary.SQL("update spaced set n = n where n % 20 = 0; update gone set n = n; drop table gone; create table fresh as select 1 n")
+	primary.SQL(`update spaced set n = n where n % 20 = 0; update gone set n = n; drop table gone;
+		create table fresh as select 1 n`)
 	primary.Set("full_page_writes", "on")
 	primary.SQL("checkpoint")
 	primary.SQL("update imaged set n = n where n % 20 = 0")
@@ -95,7 +106,8 @@ func TestPrefetchFetchesWhatReplayWillRead(t *testing.T) {
 
 	standby.SQL("select pg_wal_replay_resume()")
 	s := waitFor("a full window", func(s prefetchStatus) bool { return s.BlockDistance > 100 })
-	if ahead := s.BlockDistance*8192 + s.WALDistance; ahead > mb+8192*2 || len(bed.CachedBlocks(file("plain"))) > mb/8192 {
+	ahead := s.BlockDistance*8192 + s.WALDistance
+	if ahead > mb+8192*2 || len(bed.CachedBlocks(file("plain"))) > mb/8192 {
 		t.Errorf("it is %d bytes ahead, beyond its distance: %+v", ahead, s)
 	}
 	prefetch.Settings["distance"] = "64MB"
@@ -115,14 +127,16 @@ func TestPrefetchFetchesWhatReplayWillRead(t *testing.T) {
 			t.Errorf("too few blocks were skipped as %s: %+v", reason, s)
 		}
 	}
-	if metrics, err := admin.Get("/metrics"); !strings.Contains(metrics, fmt.Sprintf("\nwalproxy_prefetch_fetched_blocks_total %d\n", s.Fetched)) {
+	metrics, err := admin.Get("/metrics")
+	if !strings.Contains(metrics, fmt.Sprintf("\nwalproxy_prefetch_fetched_blocks_total %d\n", s.Fetched)) {
 		t.Errorf("the metrics lack %d fetched blocks: %v\n%s", s.Fetched, err, metrics)
 	}
 
 	standby.Set("recovery_min_apply_delay", 0)
 	requireSameData(bed, primary, standby)
 	waitFor("rest", func(s prefetchStatus) bool { return s.State == "idle" && s.BlockDistance == 0 })
-	if open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", prefetch.PID())); slices.ContainsFunc(open, func(fd string) bool {
+	open, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", prefetch.PID()))
+	if slices.ContainsFunc(open, func(fd string) bool {
 		target, _ := os.Readlink(fd)
 		return strings.HasPrefix(target, filepath.Join(standby.DataDir, "base"))
 	}) {

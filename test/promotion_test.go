@@ -17,7 +17,8 @@ func TestClientsFollowTwoPromotions(t *testing.T) {
 	toFirst, toSecond := bed.Link(first, 0), bed.Link(second, 0)
 	// With these timeouts, only watching the other hosts can find a promotion.
 	proxy := bed.Proxy("proxy", first, testbed.Set("upstream.timeout", "1h"),
-		testbed.Set("upstream.conninfo", testbed.MultiHostConninfo([]testbed.Endpoint{toFirst, toSecond, third}, "connect_timeout=3600")))
+		testbed.Set("upstream.conninfo",
+			testbed.MultiHostConninfo([]testbed.Endpoint{toFirst, toSecond, third}, "connect_timeout=3600")))
 	standby := bed.Standby("standby", proxy)
 	receiver := bed.ReceiveWAL("receiver", proxy)
 	receiver.WaitForLog("starting log streaming")
@@ -87,10 +88,13 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 	isHalted := func(s testbed.Status) bool { return s.Upstream.State == "halted" }
 	requireSeven := func(proxy *testbed.Proxy, timeline uint32, condition func(testbed.Status) bool) {
 		t.Helper()
-		s := proxy.WaitFor(fmt.Sprint("timeline ", timeline), func(s testbed.Status) bool { return s.Timeline == timeline && condition(s) })
+		s := proxy.WaitFor(fmt.Sprint("timeline ", timeline), func(s testbed.Status) bool {
+			return s.Timeline == timeline && condition(s)
+		})
 		metrics, err := proxy.Get("/metrics")
 		bed.Must(err)
-		if s.LostCommits != 7 || !strings.Contains(proxy.Log(), `"lost_commits":7`) || !strings.Contains(metrics, "\nwalproxy_lost_commits 7\n") {
+		if s.LostCommits != 7 || !strings.Contains(proxy.Log(), `"lost_commits":7`) ||
+			!strings.Contains(metrics, "\nwalproxy_lost_commits 7\n") {
 			t.Fatalf("%s does not report seven lost commits in its status, log and metrics: %+v", proxy.Name, s)
 		}
 	}
@@ -98,7 +102,8 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 	following.Restart()
 	requireSeven(following, 2, isStreaming)
 	loss := following.Status().Losses[0]
-	dump := bed.Run("pg_waldump", "--path", loss.Directory, "--timeline=1", "--start", loss.From.String(), "--end", loss.To.String(), "--rmgr=Transaction")
+	dump := bed.Run("pg_waldump", "--path", loss.Directory, "--timeline=1",
+		"--start", loss.From.String(), "--end", loss.To.String(), "--rmgr=Transaction")
 	if strings.Count(dump, "desc: COMMIT") != 7 {
 		t.Errorf("want seven commits in %+v:\n%s", loss, dump)
 	}

@@ -10,7 +10,9 @@ import (
 
 func waitForCandidates(bed *testbed.Bed, proxy *testbed.Proxy, names string) {
 	bed.Helper()
-	bed.Until("the candidates "+names, func() bool { return strings.Join(proxy.Status().Quorum.Candidates, " ") == names })
+	bed.Until("the candidates "+names, func() bool {
+		return strings.Join(proxy.Status().Quorum.Candidates, " ") == names
+	})
 }
 
 // waitForNextReport returns once the primary has heard from the proxy again, twice,
@@ -64,7 +66,8 @@ func TestQuorumOfStandbysUnderRemoteApply(t *testing.T) {
 	primary.WaitFor("select count(*) = 1 from pg_stat_activity where wait_event = 'SyncRep'")
 	a.CatchUp(primary)
 	waitForNextReport(primary)
-	if quorum := proxy.Status().Quorum; commit.Done() || quorum.Met || !strings.Contains(quorum.Reason, "needs 2 streaming, and has 1") {
+	quorum := proxy.Status().Quorum
+	if commit.Done() || quorum.Met || !strings.Contains(quorum.Reason, "needs 2 streaming, and has 1") {
 		t.Fatalf("one standby is left, and the commit has returned: %t; %+v", commit.Done(), quorum)
 	}
 	proxy.WaitForLog("no synchronous quorum.*needs 2 streaming, and has 1")
@@ -122,7 +125,8 @@ func TestQuorumCountsOnlyWhatWasSent(t *testing.T) {
 
 func TestMalformedQuorumIsRefused(t *testing.T) {
 	bed := parallelBed(t)
-	proxy := bed.Proxy("proxy", bed.ReservePort(), testbed.Stopped(), testbed.Set("synchronous_standby_names", "ANY 2 (a, b"))
+	proxy := bed.Proxy("proxy", bed.ReservePort(), testbed.Stopped(),
+		testbed.Set("synchronous_standby_names", "ANY 2 (a, b"))
 	_, err := proxy.CLI("run")
 	requireFailure(bed, err, `synchronous_standby_names.*character 12: expected`)
 }

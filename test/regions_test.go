@@ -11,7 +11,8 @@ import (
 func TestChainOfThreeProxies(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", keepWAL, smallSegments, testbed.On(bed.Disk("primary", 5*time.Millisecond)))
-	first := bed.Proxy("first", primary, testbed.WithTap(bed.Tap("tap", primary)), testbed.Set("synchronous_standby_names", "second"))
+	first := bed.Proxy("first", primary, testbed.WithTap(bed.Tap("tap", primary)),
+		testbed.Set("synchronous_standby_names", "second"))
 	packed := bed.Link(first, 0)
 	second := bed.Proxy("second", packed, compressed, testbed.Set("synchronous_standby_names", "third"))
 	plain := bed.Link(second, 0)
@@ -24,7 +25,8 @@ func TestChainOfThreeProxies(t *testing.T) {
 	packedBefore := packed.BytesFromTarget()
 	plainBefore := plain.BytesFromTarget()
 	for range 20 {
-		primary.SQL("set synchronous_commit = remote_apply; insert into t select repeat('x', 1000) from generate_series(1, 100)")
+		primary.SQL(`set synchronous_commit = remote_apply;
+			insert into t select repeat('x', 1000) from generate_series(1, 100)`)
 	}
 	if rows := standby.SQL("select count(*) from t"); rows != "2000" {
 		t.Errorf("%s rows are applied at the end of the chain", rows)
@@ -77,7 +79,8 @@ func TestRetractionReachesTheFarProxy(t *testing.T) {
 	for i, proxy := range []*testbed.Proxy{far, cutOff} {
 		watchers[i].Sink = &seen
 		watchers[i].ReadTo(end)
-		if s := proxy.Status(); s.RetractedBytes == 0 || s.LostCommits != 0 || bytes.Contains(seen.Bytes(), []byte(unflushedRow)) {
+		s := proxy.Status()
+		if s.RetractedBytes == 0 || s.LostCommits != 0 || bytes.Contains(seen.Bytes(), []byte(unflushedRow)) {
 			t.Errorf("want a retraction on %s that no client notices: %+v", proxy.Name, s)
 		}
 	}
@@ -91,7 +94,8 @@ func TestStandbyChoosesALiveProxy(t *testing.T) {
 	first := bed.Proxy("first", firstLink, options)
 	second := bed.Proxy("second", primary, options)
 	both := testbed.MultiHostConninfo([]testbed.Endpoint{first, second}, "target_session_attrs=read-write")
-	standby := bed.Standby("standby", first, testbed.Set("primary_conninfo", both), testbed.Set("primary_slot_name", "standby"))
+	standby := bed.Standby("standby", first, testbed.Set("primary_conninfo", both),
+		testbed.Set("primary_slot_name", "standby"))
 	bed.ReceiveWAL("receiver", second, testbed.Args("--slot=receiver", "--no-loop"))
 	first.WaitFor("the standby's slot", func(s testbed.Status) bool { return s.Slot("standby").Active })
 	second.WaitFor("the receiver's slot", func(s testbed.Status) bool { return s.Slot("receiver").Active })
@@ -104,7 +108,8 @@ func TestStandbyChoosesALiveProxy(t *testing.T) {
 	}
 	firstLink.Restore()
 	first.WaitFor("the upstream", isStreaming)
-	if got := bed.Connect(first).Parameters; got["in_hot_standby"] != "off" || got["default_transaction_read_only"] != "off" {
+	got := bed.Connect(first).Parameters
+	if got["in_hot_standby"] != "off" || got["default_transaction_read_only"] != "off" {
 		t.Errorf("a streaming proxy reports %v", got)
 	}
 }

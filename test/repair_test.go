@@ -59,7 +59,8 @@ func requireRefusedStart(bed *testbed.Bed, proxy *testbed.Proxy, file string) {
 	bed.Helper()
 	earlier := len(proxy.Log())
 	proxy.Launch()
-	if status, log := proxy.Wait(), proxy.Log()[earlier:]; status != 1 || !regexp.MustCompile(file+`\S* is damaged.*walproxy repair`).MatchString(log) {
+	status, log := proxy.Wait(), proxy.Log()[earlier:]
+	if status != 1 || !regexp.MustCompile(file+`\S* is damaged.*walproxy repair`).MatchString(log) {
 		bed.Fatalf("with %s damaged, the proxy ended with status %d:\n%s", file, status, log)
 	}
 }
@@ -83,7 +84,8 @@ func TestRepairUnderARealStandby(t *testing.T) {
 	current := "wal/" + primary.SegmentName(primary.SwitchWAL()) + ".partial"
 	waitForMark(bed, proxy, primary)
 	bed.Until("the last complete segment to be sealed", func() bool {
-		_, err := os.Stat(filepath.Join(proxy.DataDir, "sums", primary.SegmentName(segmentStart(primary.Flushed(), mb))))
+		current := primary.SegmentName(segmentStart(primary.Flushed(), mb))
+		_, err := os.Stat(filepath.Join(proxy.DataDir, "sums", current))
 		return err == nil
 	})
 	proxy.Stop()
@@ -103,7 +105,8 @@ func TestRepairUnderARealStandby(t *testing.T) {
 		proxy.WaitForLog(name + " is damaged")
 	}
 	proxy.Stop()
-	runRepair(bed, proxy, flipped+" is damaged.*\n.*from 0/[0-9A-F]+10000 to 0/[0-9A-F]+20000 cannot be served", cut+" is damaged", missing+" is damaged")
+	runRepair(bed, proxy, flipped+" is damaged.*\n.*from 0/[0-9A-F]+10000 to 0/[0-9A-F]+20000 cannot be served",
+		cut+" is damaged", missing+" is damaged")
 	for _, name := range []string{flipped, cut, missing} {
 		bed.WriteFile(stored("wal/"+name), string(readFile(bed, primary.WALDir(), name)))
 	}
@@ -141,12 +144,14 @@ func TestRepairUnderARealStandby(t *testing.T) {
 func TestFormat1DataDirServesWithoutItsUpstream(t *testing.T) {
 	bed := parallelBed(t)
 	dir := bed.Mkdir("stored")
-	archive := bed.WriteFile("format-1.tar.gz", string(readFile(bed, bed.ModuleRoot(), "buffer/testdata/format-1.tar.gz")))
+	archive := bed.WriteFile("format-1.tar.gz",
+		string(readFile(bed, bed.ModuleRoot(), "buffer/testdata/format-1.tar.gz")))
 	bed.Run("/bin/tar", "-xzf", archive, "-C", dir)
 	proxy := bed.Proxy("proxy", bed.ReservePort(), testbed.Data(dir))
 	s := proxy.Status()
 	client := bed.Connect(proxy)
-	if s.Timeline != 3 || s.Confirmed.LSN != 0xF0D9E8 || s.Durable.LSN != 0xF0DAE8 || s.LostCommits != 3 || s.Slot("kept").Restart.LSN != 0xB00000 {
+	if s.Timeline != 3 || s.Confirmed.LSN != 0xF0D9E8 || s.Durable.LSN != 0xF0DAE8 ||
+		s.LostCommits != 3 || s.Slot("kept").Restart.LSN != 0xB00000 {
 		t.Errorf("the status is %+v", s)
 	}
 	if version := client.Parameters["server_version"]; version != "18.6" {
@@ -159,7 +164,8 @@ func TestFormat1DataDirServesWithoutItsUpstream(t *testing.T) {
 	runRepair(bed, proxy, "cluster is damaged", "00000002.history is damaged.*\n *Restored")
 	proxy.Start()
 	client = bed.Connect(proxy)
-	if version, size := client.Parameters["server_version"], client.Row("SHOW wal_segment_size")[0]; version != "18.0" || size != "1MB" {
+	version, size := client.Parameters["server_version"], client.Row("SHOW wal_segment_size")[0]
+	if version != "18.0" || size != "1MB" {
 		t.Errorf("after the repair, server_version is %q and wal_segment_size %q", version, size)
 	}
 	client.Stream(s.Oldest.LSN).ReadTo(s.Confirmed.LSN)

@@ -41,7 +41,8 @@ func TestStatus(t *testing.T) {
 	s := proxy.WaitFor("the client's report, and all positions to meet", func(s testbed.Status) bool {
 		return s.Client("watcher").Write.LSN == end && s.Acknowledged == s.Received && s.Mark == s.Received
 	})
-	if client := s.Client("watcher"); client.Sent.LSN < end || client.Flush.LSN != end-8 || client.Replay.LSN != end-16 {
+	client := s.Client("watcher")
+	if client.Sent.LSN < end || client.Flush.LSN != end-8 || client.Replay.LSN != end-16 {
 		t.Errorf("the client stands at %s, but shows as %+v", end, client)
 	}
 	if s.Timeline != 1 || !isStreaming(s) || s.Tap.State != "off" || s.EarlyBytes != 0 ||

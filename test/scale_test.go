@@ -3,6 +3,7 @@ package test
 import (
 	"bytes"
 	"encoding/base64"
+	"fmt"
 	"hash"
 	"hash/crc32"
 	"slices"
@@ -30,7 +31,8 @@ func cheapVerifier(bed *testbed.Bed) string {
 	stored, err := client.GetStoredCredentialsWithError(scram.KeyFactors{Salt: "sixteen bytes...", Iters: 1})
 	bed.Must(err)
 	encode := base64.StdEncoding.EncodeToString
-	return "SCRAM-SHA-256$1:" + encode([]byte(stored.Salt)) + "$" + encode(stored.StoredKey) + ":" + encode(stored.ServerKey)
+	return fmt.Sprintf("SCRAM-SHA-256$1:%s$%s:%s",
+		encode([]byte(stored.Salt)), encode(stored.StoredKey), encode(stored.ServerKey))
 }
 
 func TestAThousandClientsAtTheTail(t *testing.T) {
@@ -38,7 +40,8 @@ func TestAThousandClientsAtTheTail(t *testing.T) {
 	const clients, ring, allowance = 1000, 16 * mb, 128 * mb
 	primary := bed.Primary("primary", keepWAL)
 	proxy := bed.Proxy("proxy", primary, testbed.WithoutRace(), testbed.Set("buffer.memory", "16MB"),
-		testbed.Set("clients.timeout", "1h"), testbed.Set("log.level", "warn"), testbed.Set("users", testbed.Users(testbed.Settings{"password": cheapVerifier(bed)})))
+		testbed.Set("clients.timeout", "1h"), testbed.Set("log.level", "warn"),
+		testbed.Set("users", testbed.Users(testbed.Settings{"password": cheapVerifier(bed)})))
 	primary.WriteWAL(ring / mb) // so that all of the ring is resident
 	start := proxy.CatchUp(primary).Confirmed.LSN
 	streams := make([]*testbed.Stream, clients)
@@ -62,7 +65,9 @@ func TestAThousandClientsAtTheTail(t *testing.T) {
 	}
 
 	status := proxy.Status()
-	fromDisk := slices.ContainsFunc(status.Clients, func(c testbed.ClientStatus) bool { return c.DiskBytes != 0 || c.MemoryBytes == 0 })
+	fromDisk := slices.ContainsFunc(status.Clients, func(c testbed.ClientStatus) bool {
+		return c.DiskBytes != 0 || c.MemoryBytes == 0
+	})
 	if len(status.Clients) != clients || fromDisk {
 		t.Errorf("%d clients are listed, and some read from disk: %v", len(status.Clients), fromDisk)
 	}
@@ -79,7 +84,10 @@ func TestLentBytesOutliveTheRingAndTheFiles(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", keepWAL, smallSegments)
 	proxy := bed.Proxy("proxy", primary, testbed.SetAll(testbed.Settings{
-		"buffer.memory": "2MB", "buffer.keep_size": "0", "buffer.max_size": "32MB", "clients.timeout": "1h",
+		"buffer.memory":    "2MB",
+		"buffer.keep_size": "0",
+		"buffer.max_size":  "32MB",
+		"clients.timeout":  "1h",
 	}))
 	start := proxy.CatchUp(primary).Confirmed.LSN
 	var soon, late bytes.Buffer
@@ -97,7 +105,9 @@ func TestLentBytesOutliveTheRingAndTheFiles(t *testing.T) {
 	}
 
 	primary.WriteWAL(48)
-	proxy.WaitFor("the stalled client's WAL to be pruned", func(s testbed.Status) bool { return s.Oldest.LSN > resumesSoon.Next })
+	proxy.WaitFor("the stalled client's WAL to be pruned", func(s testbed.Status) bool {
+		return s.Oldest.LSN > resumesSoon.Next
+	})
 	resumesLate.ReadTo(start + 256<<10) // no more than its socket surely holds
 	if !bytes.Equal(late.Bytes(), primaryWAL(bed, primary, mb, start, resumesLate.Next)) {
 		t.Error("a client whose segments were recycled got wrong bytes")

@@ -25,7 +25,8 @@ func TestNoLoginNoWAL(t *testing.T) {
 
 		hasty := bed.Dial(server)
 		hasty.Send(&pgproto3.StartupMessage{
-			ProtocolVersion: pgproto3.ProtocolVersion30, Parameters: map[string]string{"user": testbed.User, "replication": "true"},
+			ProtocolVersion: pgproto3.ProtocolVersion30,
+			Parameters:      map[string]string{"user": testbed.User, "replication": "true"},
 		}, &pgproto3.Query{String: "IDENTIFY_SYSTEM"})
 		if reply := hasty.ReadReply(); reply.Error == nil || reply.Row != nil || !reply.Closed {
 			t.Errorf("a command in place of a password got %s", reply)
@@ -45,7 +46,8 @@ func TestPasswordAsAVerifierOrAFile(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary")
 	proxy := bed.Proxy("proxy", primary, testbed.Set("users", []testbed.Settings{
-		{"name": "hashed", "password": primary.SQL("select rolpassword from pg_authid where rolname = '" + testbed.User + "'")},
+		{"name": "hashed",
+			"password": primary.SQL("select rolpassword from pg_authid where rolname = '" + testbed.User + "'")},
 		{"name": "filed", "password_file": bed.WriteFile("password", testbed.Password+"\n")},
 	}))
 
@@ -89,5 +91,7 @@ func TestTLSWithChannelBinding(t *testing.T) {
 	tap.Settings["tls.cert_file"] = untrusted.CertFile
 	tap.Settings["tls.key_file"] = untrusted.KeyFile
 	tap.Restart()
-	proxy.WaitFor("the tap's certificate to be refused", func(s testbed.Status) bool { return strings.Contains(s.Tap.Error, "certificate") })
+	proxy.WaitFor("the tap's certificate to be refused", func(s testbed.Status) bool {
+		return strings.Contains(s.Tap.Error, "certificate")
+	})
 }

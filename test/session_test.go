@@ -16,7 +16,9 @@ func TestStartup(t *testing.T) {
 	proxy.CatchUp(primary)
 
 	p := connectPair(bed, proxy, primary)
-	for _, name := range []string{"server_version", "integer_datetimes", "in_hot_standby", "default_transaction_read_only"} {
+	for _, name := range []string{
+		"server_version", "integer_datetimes", "in_hot_standby", "default_transaction_read_only",
+	} {
 		if got, want := p.proxied.Parameters[name], p.direct.Parameters[name]; got != want {
 			t.Errorf("%s is %q, want %q", name, got, want)
 		}
@@ -27,7 +29,12 @@ func TestStartup(t *testing.T) {
 
 	// As Barman, WAL-G, Patroni and a client of the newest protocol log in.
 	pids := []uint32{p.proxied.PID}
-	for _, login := range []string{"options=-cdatestyle=iso", "replication=yes", "replication=1 options='-c statement_timeout=2000'", "max_protocol_version=latest"} {
+	for _, login := range []string{
+		"options=-cdatestyle=iso",
+		"replication=yes",
+		"replication=1 options='-c statement_timeout=2000'",
+		"max_protocol_version=latest",
+	} {
 		client := bed.Connect(proxy, login)
 		client.Row("IDENTIFY_SYSTEM")
 		if slices.Contains(pids, client.PID) {
@@ -35,7 +42,8 @@ func TestStartup(t *testing.T) {
 		}
 		pids = append(pids, client.PID)
 	}
-	bed.Run("psql", "-Xc", "IDENTIFY_SYSTEM", testbed.Conninfo(proxy, "replication=true", "target_session_attrs=read-write"))
+	bed.Run("psql", "-Xc", "IDENTIFY_SYSTEM",
+		testbed.Conninfo(proxy, "replication=true", "target_session_attrs=read-write"))
 
 	for _, notPhysical := range []string{"replication=false", "replication=database"} {
 		_, err := bed.TryConnect(proxy, notPhysical, "dbname=postgres")
@@ -53,7 +61,8 @@ func TestStartup(t *testing.T) {
 		ProtocolVersion: 3<<16 | 99,
 		Parameters:      map[string]string{"user": testbed.User, "replication": "true", "_pq_.novelty": "on"},
 	})
-	if offer, ok := future.Receive().(*pgproto3.NegotiateProtocolVersion); !ok || !slices.Equal(offer.UnrecognizedOptions, []string{"_pq_.novelty"}) {
+	offer, ok := future.Receive().(*pgproto3.NegotiateProtocolVersion)
+	if !ok || !slices.Equal(offer.UnrecognizedOptions, []string{"_pq_.novelty"}) {
 		t.Errorf("protocol 3.99 was answered with %+v", offer)
 	}
 	if next, ok := future.Receive().(*pgproto3.AuthenticationSASL); !ok {

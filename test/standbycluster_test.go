@@ -42,14 +42,17 @@ func TestPatroniStandbyClusterKnowsOnlyTheProxy(t *testing.T) {
 	leader.WaitForLog("the standby leader with the lock")
 	primary.SQL(testbed.Insert)
 	leader.waitFor("select count(*) = 1 from t")
-	proxy.WaitFor("the cluster's slot to be in use", func(s testbed.Status) bool { return s.Slot("standby_cluster").Active })
+	proxy.WaitFor("the cluster's slot to be in use", func(s testbed.Status) bool {
+		return s.Slot("standby_cluster").Active
+	})
 
 	// Patroni undoes a stray promotion, which takes SQL and pg_rewind on the remote primary.
 	bed.Run("psql", "-Xc", "select pg_promote(wait => false)", leader.local)
 	leader.WaitForLog("pg_rewind exit code=0")
 	primary.SQL(testbed.Insert)
 	leader.waitFor("select pg_is_in_recovery() and count(*) = 2 from t")
-	if senders := primary.SQL("select application_name from pg_stat_replication"); senders != "proxy" || !strings.Contains(proxy.Log(), "passing a connection through") {
+	senders := primary.SQL("select application_name from pg_stat_replication")
+	if senders != "proxy" || !strings.Contains(proxy.Log(), "passing a connection through") {
 		t.Errorf("the cluster went around the proxy: the primary streams to %q", senders)
 	}
 }

@@ -14,7 +14,8 @@ func TestSegmentSizes(t *testing.T) {
 		size := fmt.Sprint(megabytes, "MB")
 		t.Run(size, func(t *testing.T) {
 			bed := parallelBed(t)
-			primary := bed.Primary("primary", keepWAL, slowDisk(bed), testbed.Initdb(fmt.Sprint("--wal-segsize=", megabytes)),
+			primary := bed.Primary("primary", keepWAL, slowDisk(bed),
+				testbed.Initdb(fmt.Sprint("--wal-segsize=", megabytes)),
 				testbed.Set("min_wal_size", "128MB"))
 			proxy := bed.Proxy("proxy", primary, testbed.WithTap(bed.Tap("tap", primary)))
 			receiver := bed.ReceiveWAL("receiver", proxy)
@@ -85,7 +86,8 @@ func TestRetention(t *testing.T) {
 	kept := client.Stream(s.Confirmed.LSN - keep)
 	kept.ReadTo(s.Confirmed.LSN)
 	kept.End() // or its position would be retained
-	requireError(bed, client.Ask("START_REPLICATION %s", first).Error, "58P01", "segment [0-9A-F]{24} has already been removed")
+	requireError(bed, client.Ask("START_REPLICATION %s", first).Error, "58P01",
+		"segment [0-9A-F]{24} has already been removed")
 
 	client.Row("CREATE_REPLICATION_SLOT laggard PHYSICAL RESERVE_WAL")
 	pinned := proxy.Status().Slot("laggard").Restart.LSN

@@ -48,7 +48,8 @@ func TestTapThatFailsIsUsedAgain(t *testing.T) {
 
 func TestTapFollowsRecycledSegments(t *testing.T) {
 	bed := parallelBed(t)
-	primary := bed.Primary("primary", smallSegments, slowDisk(bed), testbed.Set("min_wal_size", "16MB"), testbed.Set("log_checkpoints", "on"))
+	primary := bed.Primary("primary", smallSegments, slowDisk(bed), testbed.Set("min_wal_size", "16MB"),
+		testbed.Set("log_checkpoints", "on"))
 	proxy := bed.Proxy("proxy", primary, testbed.WithTap(bed.Tap("tap", primary)))
 	primary.MakeSynchronous("proxy")
 	standby := bed.Standby("standby", proxy)

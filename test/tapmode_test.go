@@ -41,7 +41,8 @@ func TestAutoModeRestsTheTapOnlyWhileItDoesNotPay(t *testing.T) {
 	const flush = 5 * time.Millisecond
 	primary := bed.Primary("primary", testbed.On(bed.Disk("primary-disk", flush)))
 	tapLink := bed.Link(bed.Tap("tap", primary), 40*flush) // early bytes always come late
-	proxy := bed.Proxy("proxy", primary, testbed.On(bed.Disk("proxy-disk", flush)), testbed.Set("upstream.tap", tapLink.Addr()))
+	proxy := bed.Proxy("proxy", primary, testbed.On(bed.Disk("proxy-disk", flush)),
+		testbed.Set("upstream.tap", tapLink.Addr()))
 	primary.StartLoad("load", 2, 1000)
 	proxy.WaitFor("the tap to rest", func(s testbed.Status) bool { return s.Tap.State == "resting" })
 	if reason := proxy.Status().Tap.Reason; reason == "" {
@@ -50,5 +51,7 @@ func TestAutoModeRestsTheTapOnlyWhileItDoesNotPay(t *testing.T) {
 
 	tapLink.SetRoundTrip(0)
 	before := proxy.Status().EarlyBytes
-	proxy.WaitFor("the tap to be used again", func(s testbed.Status) bool { return s.Tap.State == "streaming" && s.EarlyBytes > before })
+	proxy.WaitFor("the tap to be used again", func(s testbed.Status) bool {
+		return s.Tap.State == "streaming" && s.EarlyBytes > before
+	})
 }

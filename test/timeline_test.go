@@ -49,7 +49,9 @@ func TestClientsCrossATimelineSwitch(t *testing.T) {
 }
 
 // requireSameTimelineReplies asks both about timeline 1, which ended after before.
-func requireSameTimelineReplies(bed *testbed.Bed, proxy *testbed.Proxy, primary *testbed.Postgres, before pglogrepl.LSN) {
+func requireSameTimelineReplies(
+	bed *testbed.Bed, proxy *testbed.Proxy, primary *testbed.Postgres, before pglogrepl.LSN,
+) {
 	bed.Helper()
 	viaProxy, direct := bed.Connect(proxy), bed.Connect(primary)
 	fork, err := pglogrepl.ParseLSN(strings.Fields(direct.Row("TIMELINE_HISTORY 2")[1])[1])
@@ -89,7 +91,8 @@ func TestFollowsAPromotedStandby(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", smallSegments)
 	heir := bed.Standby("heir", primary, keepWAL)
-	proxy := bed.Proxy("proxy", primary, testbed.Set("upstream.conninfo", testbed.MultiHostConninfo([]testbed.Endpoint{heir, primary})))
+	proxy := bed.Proxy("proxy", primary,
+		testbed.Set("upstream.conninfo", testbed.MultiHostConninfo([]testbed.Endpoint{heir, primary})))
 	standby := bed.Standby("standby", proxy)
 	primary.SQL(testbed.Insert)
 	heir.CatchUp(primary)

@@ -22,7 +22,8 @@ func TestReconnectLeavesNoGap(t *testing.T) {
 		begin, cease func()
 	}{
 		{"a cut link", link.Cut, link.Restore},
-		{"a terminated walsender", func() { primary.SQL("select pg_terminate_backend(pid) from pg_stat_replication") }, func() {}},
+		{"a terminated walsender", func() { primary.SQL("select pg_terminate_backend(pid) from pg_stat_replication") },
+			func() {}},
 		{"a restart", primary.Restart, func() {}},
 		{"a crash", func() {
 			primary.Kill()
@@ -54,7 +55,9 @@ func TestUpstreamTimeout(t *testing.T) {
 	}
 
 	link.Stall()
-	proxy.WaitFor("a silent upstream to be given up", func(s testbed.Status) bool { return !isStreaming(s) && s.Upstream.Error != "" })
+	proxy.WaitFor("a silent upstream to be given up", func(s testbed.Status) bool {
+		return !isStreaming(s) && s.Upstream.Error != ""
+	})
 	link.Restore()
 	proxy.CatchUp(primary)
 }
@@ -65,7 +68,9 @@ func TestUpstreamFromAURI(t *testing.T) {
 	primary.SQL(`create role "uri user" login replication password 'p@ss/w:rd'`)
 	uri := fmt.Sprintf("postgresql://uri%%20user:p%%40ss%%2Fw%%3Ard@%s/postgres?connect_timeout=10", primary.Addr())
 	proxy := bed.Proxy("proxy", primary, testbed.SetAll(testbed.Settings{
-		"upstream.conninfo": uri, "upstream.slot": nil, "upstream.application_name": nil,
+		"upstream.conninfo":         uri,
+		"upstream.slot":             nil,
+		"upstream.application_name": nil,
 	}))
 	proxy.CatchUp(primary)
 

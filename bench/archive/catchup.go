@@ -31,7 +31,9 @@ func catchUp(bed *testbed.Bed) {
 	end := primary.Barrier()
 	for _, proxy := range proxies[1:] {
 		proxy.ArchiveAll(primary)
-		proxy.WaitFor("old WAL to leave the disk", func(s testbed.Status) bool { return s.Oldest.LSN+segmentSize > end })
+		proxy.WaitFor("old WAL to leave the disk", func(s testbed.Status) bool {
+			return s.Oldest.LSN+segmentSize > end
+		})
 	}
 	var stored int
 	keys := s3.Keys("main/wal/")
@@ -49,7 +51,8 @@ func catchUp(bed *testbed.Bed) {
 	}{
 		{"a standby, to the end of replay", func(dir string, from *testbed.Proxy) (run, stop func()) {
 			bed.CopyDir(backup, dir)
-			standby := bed.Standby(filepath.Base(dir), from, testbed.Data(dir), testbed.Set("shared_buffers", "256MB"), testbed.Stopped())
+			standby := bed.Standby(filepath.Base(dir), from, testbed.Data(dir),
+				testbed.Set("shared_buffers", "256MB"), testbed.Stopped())
 			return func() {
 				standby.Start()
 				standby.WaitFor(fmt.Sprintf("select pg_last_wal_replay_lsn() >= '%s'", end))
@@ -60,7 +63,8 @@ func catchUp(bed *testbed.Bed) {
 			// It resumes after this segment.
 			bed.Must(os.Truncate(bed.WriteFile(filepath.Join(dir, before), ""), segmentSize))
 			return func() {
-				bed.Run("pg_receivewal", "--dbname", testbed.Conninfo(from), "--directory", dir, "--no-sync", "--no-loop", "--endpos", end.String())
+				bed.Run("pg_receivewal", "--dbname", testbed.Conninfo(from), "--directory", dir,
+					"--no-sync", "--no-loop", "--endpos", end.String())
 			}, func() {}
 		}},
 		{"a client that discards the bytes", func(_ string, from *testbed.Proxy) (run, stop func()) {

@@ -26,9 +26,11 @@ const (
 // commitLatency times one client's synchronous commits, beside a load that keeps the archiver busy.
 func commitLatency(bed *testbed.Bed) {
 	s3 := bed.S3("s3")
-	primary := bed.Primary("primary", testbed.On(bed.Disk("primary-disk", time.Millisecond)), testbed.Set("max_wal_size", "8GB"))
+	primary := bed.Primary("primary", testbed.On(bed.Disk("primary-disk", time.Millisecond)),
+		testbed.Set("max_wal_size", "8GB"))
 	primary.SQL(filler)
-	proxy := bed.Proxy("proxy", bed.Link(primary, time.Millisecond), testbed.On(bed.Disk("proxy-disk", time.Millisecond)),
+	proxy := bed.Proxy("proxy", bed.Link(primary, time.Millisecond),
+		testbed.On(bed.Disk("proxy-disk", time.Millisecond)),
 		testbed.Set("buffer.keep_size", 0), testbed.ArchiveTo(s3, "main"))
 	primary.MakeSynchronous("proxy")
 	deprioritize(bed, s3.PID())
@@ -36,10 +38,12 @@ func commitLatency(bed *testbed.Bed) {
 	without := maps.Clone(proxy.Settings)
 	maps.DeleteFunc(without, func(key string, _ any) bool { return strings.HasPrefix(key, "archive.") })
 
-	benchkit.Heading("Synchronous commits, without and with archiving", "WAL beside", "median", "mean", "99th percentile")
+	benchkit.Heading("Synchronous commits, without and with archiving",
+		"WAL beside", "median", "mean", "99th percentile")
 	for _, rate := range []int{4, 20} {
 		load := bed.Spawn(fmt.Sprint("load", rate), []string{
-			"pgbench", "--no-vacuum", "--time=3600", fmt.Sprint("--rate=", 4*rate), "--file", bed.WriteFile("bulk.sql", bulkScript), primary.SuperuserConninfo(),
+			"pgbench", "--no-vacuum", "--time=3600", fmt.Sprint("--rate=", 4*rate),
+			"--file", bed.WriteFile("bulk.sql", bulkScript), primary.SuperuserConninfo(),
 		})
 		var off, on latencies
 		for range *rounds {

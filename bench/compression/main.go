@@ -50,10 +50,12 @@ func main() {
 }
 
 func start(bed *testbed.Bed, scale int) (r regions) {
-	r.primary = bed.Primary("primary", testbed.On(bed.Disk("primary", flushDelay)), testbed.Set("shared_buffers", "128MB"))
+	r.primary = bed.Primary("primary", testbed.On(bed.Disk("primary", flushDelay)),
+		testbed.Set("shared_buffers", "128MB"))
 	r.primary.Pgbench("--initialize", fmt.Sprint("--scale=", scale))
 	r.primary.SQL("checkpoint")
-	near := bed.Proxy("near", r.primary, testbed.WithTap(bed.Tap("tap", r.primary)), testbed.On(bed.Disk("near", flushDelay)))
+	near := bed.Proxy("near", r.primary, testbed.WithTap(bed.Tap("tap", r.primary)),
+		testbed.On(bed.Disk("near", flushDelay)))
 	r.primary.MakeSynchronous(near.Name)
 	r.link = bed.Link(near, roundTrip)
 	r.far = bed.Proxy("far", r.link, testbed.Set("upstream.compression", "zstd"))

@@ -60,7 +60,10 @@ func main() {
 func newPair(bed *testbed.Bed) pair {
 	p := pair{Bed: bed}
 	p.primary = bed.Primary("primary", testbed.SetAll(testbed.Settings{
-		"full_page_writes": "off", "max_wal_size": "4GB", "wal_keep_size": "256MB", "shared_buffers": "600MB",
+		"full_page_writes": "off",
+		"max_wal_size":     "4GB",
+		"wal_keep_size":    "256MB",
+		"shared_buffers":   "600MB",
 	}))
 	p.primary.SQL(fmt.Sprintf(`create table big with (fillfactor = 50) as
 		select id, 0 n, repeat('x', 100) pad from generate_series(1, %d) id;

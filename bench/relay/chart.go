@@ -58,7 +58,8 @@ func (c *chart) svg() []byte {
 					colour = "#1f6fb2"
 				}
 				text(left-8, ` text-anchor="end"`, b.label)
-				body = fmt.Appendf(body, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"14\" fill=\"%s\"/>\n", left, y-11, length, colour)
+				body = fmt.Appendf(body, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"14\" fill=\"%s\"/>\n",
+					left, y-11, length, colour)
 				text(left+length+6, "", fmt.Sprintf("%.0f", b.value))
 			}
 		}

@@ -22,7 +22,8 @@ type commitCase struct {
 }
 
 func (c commitCase) String() string {
-	return fmt.Sprintf("%g ms flush, %g ms round trip, %d client(s)%s", c.flush.Seconds()*1e3, c.roundTrip.Seconds()*1e3, c.clients, c.besideName)
+	return fmt.Sprintf("%g ms flush, %g ms round trip, %d client(s)%s",
+		c.flush.Seconds()*1e3, c.roundTrip.Seconds()*1e3, c.clients, c.besideName)
 }
 
 var commitCases = []commitCase{
@@ -42,12 +43,14 @@ type side struct {
 }
 
 func commitLatency(drawing *chart) {
-	benchkit.Heading("Synchronous commits", "work", "standby", "median µs", "spread", "p99 µs", "TPS", "speed-up", "floor µs")
+	benchkit.Heading("Synchronous commits",
+		"work", "standby", "median µs", "spread", "p99 µs", "TPS", "speed-up", "floor µs")
 	var notes []string
 	for _, c := range commitCases {
 		benchkit.Run(func(bed *testbed.Bed) { notes = append(notes, c.run(bed, drawing)) })
 	}
-	benchkit.Heading("The tap, in the same turns", "work", "state at the end", "CPU, as a share of the walsender's", "peak resident MB")
+	benchkit.Heading("The tap, in the same turns",
+		"work", "state at the end", "CPU, as a share of the walsender's", "peak resident MB")
 	for _, note := range notes {
 		benchkit.Row("%s", note)
 	}
@@ -61,12 +64,15 @@ func (c commitCase) run(bed *testbed.Bed, drawing *chart) string {
 		}
 		return testbed.On(bed.Disk(name+"-disk", c.flush))
 	}
-	primary := bed.Primary("primary", disk("primary"), testbed.Set("max_connections", 60), testbed.Set("max_wal_size", "8GB"))
+	primary := bed.Primary("primary", disk("primary"), testbed.Set("max_connections", 60),
+		testbed.Set("max_wal_size", "8GB"))
 	link := bed.Link(primary, c.roundTrip)
-	stock := bed.Standby("stock", link, disk("stock"), testbed.Data(bed.BaseBackup("stock", primary)), testbed.Stopped())
+	stock := bed.Standby("stock", link, disk("stock"), testbed.Data(bed.BaseBackup("stock", primary)),
+		testbed.Stopped())
 	receiver := bed.ReceiveWAL("receiver", link, disk("receiver"), testbed.Args("--synchronous"), testbed.Stopped())
 	tap := bed.Tap("tap", primary, testbed.Stopped())
-	proxy := bed.Proxy("proxy", link, disk("proxy"), testbed.Set("upstream.tap", bed.Link(tap, c.roundTrip).Addr()), testbed.Stopped())
+	proxy := bed.Proxy("proxy", link, disk("proxy"), testbed.Set("upstream.tap", bed.Link(tap, c.roundTrip).Addr()),
+		testbed.Stopped())
 	primary.SQL("select pg_create_physical_replication_slot('keep', true)")
 	sides := []*side{
 		{label: "stock standby", name: "stock", processes: []*testbed.Process{stock.Process}},

@@ -20,7 +20,10 @@ func directIO(bed *testbed.Bed) {
 	dir := bed.RealDiskDir("primary")
 	bed.CopyDir(bed.Primary("seed", testbed.Stopped()).DataDir, dir)
 	primary := bed.Primary("primary", testbed.Data(dir), testbed.SetAll(testbed.Settings{
-		"debug_io_direct": "wal", "fsync": "on", "max_wal_senders": 2 * fanOutClients, "wal_keep_size": "1GB",
+		"debug_io_direct": "wal",
+		"fsync":           "on",
+		"max_wal_senders": 2 * fanOutClients,
+		"wal_keep_size":   "1GB",
 	}))
 	proxy := bed.Proxy("proxy", primary, testbed.Stopped())
 

@@ -49,7 +49,8 @@ func fanOut(bed *testbed.Bed, drawing *chart) {
 					return append(cascade.Walsenders(), receiver)
 				},
 				drain: func() { waitForClients(cascade, primary, fanOutClients) }},
-			{label: "walproxy", endpoint: proxy, process: proxy.Process, pids: func() []int { return []int{proxy.PID()} },
+			{label: "walproxy", endpoint: proxy, process: proxy.Process,
+				pids:  func() []int { return []int{proxy.PID()} },
 				drain: func() { waitForProxyClients(proxy, primary, fanOutClients) }},
 		}
 		for range *rounds {

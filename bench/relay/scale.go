@@ -29,7 +29,8 @@ func scale(bed *testbed.Bed) {
 	primary := bed.Primary("primary", testbed.On(bed.Disk("primary-disk", time.Millisecond)),
 		testbed.Set("wal_keep_size", "4GB"), testbed.Set("max_wal_size", "8GB"), testbed.Set("wal_buffers", "16MB"))
 	tap := bed.Link(bed.Tap("tap", primary), time.Millisecond)
-	proxy := bed.Proxy("proxy", bed.Link(primary, time.Millisecond), testbed.On(bed.Disk("proxy-disk", time.Millisecond)),
+	proxy := bed.Proxy("proxy", bed.Link(primary, time.Millisecond),
+		testbed.On(bed.Disk("proxy-disk", time.Millisecond)),
 		testbed.WithTap(tap), testbed.Set("buffer.keep_size", "4GB"), testbed.Set("clients.timeout", "1h"))
 	primary.MakeSynchronous("proxy")
 	start := primary.SwitchWAL()
@@ -40,10 +41,12 @@ func scale(bed *testbed.Bed) {
 			median.AddMicroseconds(m.Percentile(50))
 			p99.AddMicroseconds(m.Percentile(99))
 		}
-		benchkit.Row("%s | %.0f | %s | %.0f | %d | %s", situation, median.Median(), median.Spread(), p99.Median(), proxy.PeakMemory()>>20, startUp)
+		benchkit.Row("%s | %.0f | %s | %.0f | %d | %s",
+			situation, median.Median(), median.Spread(), p99.Median(), proxy.PeakMemory()>>20, startUp)
 	}
 
-	benchkit.Heading("Commits as the proxy grows", "the proxy", "median µs", "spread", "p99 µs", "peak resident MB", "start-up ms")
+	benchkit.Heading("Commits as the proxy grows",
+		"the proxy", "median µs", "spread", "p99 µs", "peak resident MB", "start-up ms")
 	stored := 0
 	for _, size := range []int{smallStore, largeStore} {
 		for ; stored < size; stored += smallStore {

@@ -23,7 +23,8 @@ func table(rows ...[]any) {
 
 func printPgbench(report string) {
 	for line := range strings.Lines(report + "\n") {
-		if strings.HasPrefix(line, "tps") || strings.HasPrefix(line, "latency average") || strings.Contains(line, "processed") {
+		if strings.HasPrefix(line, "tps") || strings.HasPrefix(line, "latency average") ||
+			strings.Contains(line, "processed") {
 			fmt.Print("   ", line)
 		}
 	}
@@ -40,7 +41,9 @@ func printPositions(s testbed.Status) {
 	fmt.Println()
 	clients := [][]any{{"client", "sent", "flushed", "replayed", "from memory", "from disk"}}
 	for _, c := range s.Clients {
-		clients = append(clients, []any{c.Name, c.Sent, c.Flush, c.Replay, megabytes(c.MemoryBytes), megabytes(c.DiskBytes)})
+		clients = append(clients, []any{
+			c.Name, c.Sent, c.Flush, c.Replay, megabytes(c.MemoryBytes), megabytes(c.DiskBytes),
+		})
 	}
 	table(clients...)
 }

@@ -13,7 +13,8 @@ import (
 func (s *soak) awaitCommits() {
 	before := s.ledger.count()
 	s.bed.Until("commits on "+s.primary.Name, func() bool {
-		return len(slices.DeleteFunc(s.ledger.since(before), func(c commit) bool { return c.node != s.primary })) > writersPerNode
+		elsewhere := func(c commit) bool { return c.node != s.primary }
+		return len(slices.DeleteFunc(s.ledger.since(before), elsewhere)) > writersPerNode
 	})
 }
 
@@ -38,7 +39,8 @@ func (s *soak) requireCommits(server *testbed.Postgres, commits []commit) {
 	for id := range strings.FieldsSeq(server.SQL("select id from ledger")) {
 		present[id] = true
 	}
-	if lost := slices.DeleteFunc(commits, func(c commit) bool { return present[strconv.FormatInt(c.id, 10)] }); len(lost) > 0 {
+	lost := slices.DeleteFunc(commits, func(c commit) bool { return present[strconv.FormatInt(c.id, 10)] })
+	if len(lost) > 0 {
 		s.bed.Fatalf("%s lacks %d commits that returned; the first is %d, from %s at %s",
 			server.Name, len(lost), lost[0].id, lost[0].node.Name, lost[0].at.UTC())
 	}

@@ -8,8 +8,9 @@ import (
 
 const (
 	// Flushes take long enough that a fault often finds WAL in the held tail.
-	serverFlush, proxyFlush = 5 * time.Millisecond, 2 * time.Millisecond
-	diskMegabytes           = 1024
+	serverFlush   = 5 * time.Millisecond
+	proxyFlush    = 2 * time.Millisecond
+	diskMegabytes = 1024
 )
 
 // A node is a server that can be promoted.
@@ -39,14 +40,22 @@ type cluster struct {
 
 // Small segments and limits keep every server recycling WAL.
 var serverSettings = testbed.Settings{
-	"synchronous_standby_names": "near", "hot_standby_feedback": "on",
-	"wal_keep_size": "16MB", "min_wal_size": "4MB", "max_wal_size": "16MB",
-	"wal_sender_timeout": "3s", "wal_receiver_timeout": "3s", "wal_retrieve_retry_interval": "500ms",
+	"synchronous_standby_names":   "near",
+	"hot_standby_feedback":        "on",
+	"wal_keep_size":               "16MB",
+	"min_wal_size":                "4MB",
+	"max_wal_size":                "16MB",
+	"wal_sender_timeout":          "3s",
+	"wal_receiver_timeout":        "3s",
+	"wal_retrieve_retry_interval": "500ms",
 }
 
 var proxySettings = testbed.Settings{
-	"users": testbed.Users(testbed.Settings{"admin": true}), "slots.auto_create": true,
-	"buffer.keep_size": "8MB", "upstream.timeout": "3s", "clients.timeout": "3s",
+	"users":             testbed.Users(testbed.Settings{"admin": true}),
+	"slots.auto_create": true,
+	"buffer.keep_size":  "8MB",
+	"upstream.timeout":  "3s",
+	"clients.timeout":   "3s",
 }
 
 func startCluster(bed *testbed.Bed, powerLoss bool) *cluster {
@@ -54,7 +63,8 @@ func startCluster(bed *testbed.Bed, powerLoss bool) *cluster {
 	var hosts []testbed.Endpoint
 	for _, name := range []string{"a", "b", "c"} {
 		n := &node{disk: c.newDisk(name, serverFlush)}
-		n.Postgres = bed.Primary(name, testbed.Initdb("--wal-segsize=1"), testbed.On(n.disk.Disk), testbed.SetAll(serverSettings), testbed.Stopped())
+		n.Postgres = bed.Primary(name, testbed.Initdb("--wal-segsize=1"), testbed.On(n.disk.Disk),
+			testbed.SetAll(serverSettings), testbed.Stopped())
 		n.fromProxy = bed.Link(n, 0)
 		c.nodes = append(c.nodes, n)
 		hosts = append(hosts, n.fromProxy)
@@ -64,8 +74,8 @@ func startCluster(bed *testbed.Bed, powerLoss bool) *cluster {
 	c.tap = bed.Tap("tap", c.primary.Postgres)
 	c.tapLink = bed.Link(c.tap, 0)
 	c.nearDisk = c.newDisk("near", proxyFlush)
-	c.near = bed.Proxy("near", c.primary, testbed.SetAll(proxySettings), testbed.On(c.nearDisk.Disk), testbed.WithTap(c.tapLink),
-		testbed.Set("upstream.conninfo", testbed.MultiHostConninfo(hosts)))
+	c.near = bed.Proxy("near", c.primary, testbed.SetAll(proxySettings), testbed.On(c.nearDisk.Disk),
+		testbed.WithTap(c.tapLink), testbed.Set("upstream.conninfo", testbed.MultiHostConninfo(hosts)))
 	c.primary.SQL(createLedger)
 
 	for _, n := range c.nodes {
@@ -78,7 +88,8 @@ func startCluster(bed *testbed.Bed, powerLoss bool) *cluster {
 	}
 	c.farLink = bed.Link(c.near, 20*time.Millisecond)
 	c.far = bed.Proxy("far", c.farLink, testbed.SetAll(proxySettings), testbed.Set("upstream.compression", "zstd"))
-	c.remote = bed.Standby("remote", c.far, testbed.SetAll(serverSettings), testbed.Args("--slot=remote"), testbed.Set("primary_slot_name", "remote"))
+	c.remote = bed.Standby("remote", c.far, testbed.SetAll(serverSettings),
+		testbed.Args("--slot=remote"), testbed.Set("primary_slot_name", "remote"))
 	return c
 }
 

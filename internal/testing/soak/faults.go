@@ -31,10 +31,15 @@ func (s *soak) inflict(faults ...fault) {
 func (s *soak) disturb() {
 	for range 1 + s.random.IntN(3) {
 		standby := s.someStandby()
-		link := pick(s, []*testbed.Link{s.primary.fromProxy, s.primary.fromProxy, s.tapLink, standby.toProxy, s.farLink})
+		link := pick(s, []*testbed.Link{
+			s.primary.fromProxy, s.primary.fromProxy, s.tapLink, standby.toProxy, s.farLink,
+		})
 		s.inflict(
-			kill("the primary", s.primary.Process), kill("a standby", pick(s, []*testbed.Process{standby.Process, s.remote.Process})),
-			kill("the tap", s.tap.Process), kill("the near proxy", s.near.Process), kill("the far proxy", s.far.Process),
+			kill("the primary", s.primary.Process),
+			kill("a standby", pick(s, []*testbed.Process{standby.Process, s.remote.Process})),
+			kill("the tap", s.tap.Process),
+			kill("the near proxy", s.near.Process),
+			kill("the far proxy", s.far.Process),
 			s.cut(link), s.stall(link), s.primaryLosesPower(), s.proxyLosesPower(), s.bothLosePower(),
 		)
 		s.pause(300 * time.Millisecond)

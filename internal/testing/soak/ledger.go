@@ -70,8 +70,9 @@ func (l *ledger) write(ctx context.Context, n *node) {
 		if rand.N(100) == 0 { // a record of many pages, which a crash can tear
 			padding = rand.N(300_000)
 		}
-		statements := fmt.Sprintf("insert into ledger values (%d); select pg_logical_emit_message(true, 'soak', repeat('%[1]d', %d / length('%[1]d')))", id, padding)
-		if conn.Exec(ctx, statements).Close() != nil {
+		statements := fmt.Sprintf(`insert into ledger values (%d);
+			select pg_logical_emit_message(true, 'soak', repeat('%[1]d', %d / length('%[1]d')))`, id, padding)
+		if err := conn.Exec(ctx, statements).Close(); err != nil {
 			return
 		}
 		l.mu.Lock()

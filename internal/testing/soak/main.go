@@ -37,7 +37,11 @@ func main() {
 
 	succeeded := testbed.Run(func(bed *testbed.Bed) {
 		fmt.Printf("PostgreSQL %d for %v, seed %d, power loss %t\n", bed.Version(), *duration, *seed, *power)
-		s := &soak{cluster: startCluster(bed, *power), random: rand.New(rand.NewPCG(*seed, 0)), counts: map[string]int{}}
+		s := &soak{
+			cluster: startCluster(bed, *power),
+			random:  rand.New(rand.NewPCG(*seed, 0)),
+			counts:  map[string]int{},
+		}
 		s.ledger = startLedger(s.nodes)
 		defer s.printCounts()
 		defer s.ledger.stop()

@@ -64,7 +64,9 @@ func (p *Proxy) CatchUp(primary *Postgres) Status {
 	p.bed.Helper()
 	primary.Barrier()
 	goal := primary.Flushed()
-	return p.WaitFor("WAL up to "+goal.String(), func(s Status) bool { return min(s.Confirmed.LSN, s.Durable.LSN) >= goal })
+	return p.WaitFor("WAL up to "+goal.String(), func(s Status) bool {
+		return min(s.Confirmed.LSN, s.Durable.LSN) >= goal
+	})
 }
 
 // Archive fetches the archive's status, which is zero without one.

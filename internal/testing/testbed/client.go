@@ -49,7 +49,8 @@ func (b *Bed) Connect(to Endpoint, extra ...string) *Client {
 func (b *Bed) TryConnect(to Endpoint, extra ...string) (*Client, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
-	session, err := pgconn.Connect(ctx, Conninfo(to, append([]string{"replication=true", "sslmode=disable"}, extra...)...))
+	session, err := pgconn.Connect(ctx,
+		Conninfo(to, append([]string{"replication=true", "sslmode=disable"}, extra...)...))
 	if err != nil {
 		return nil, err
 	}

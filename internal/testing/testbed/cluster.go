@@ -35,7 +35,8 @@ func (b *Bed) BaseBackup(name string, from Endpoint, opts ...Option) string {
 	b.Helper()
 	o := gather(nil, opts)
 	dir := b.dataDir(name, o)
-	b.Run("pg_basebackup", append([]string{"--dbname", Conninfo(from), "--pgdata", dir, "--checkpoint=fast", "--no-sync"}, o.args...)...)
+	args := []string{"--dbname", Conninfo(from), "--pgdata", dir, "--checkpoint=fast", "--no-sync"}
+	b.Run("pg_basebackup", append(args, o.args...)...)
 	return dir
 }
 
@@ -58,11 +59,19 @@ func (b *Bed) template(o options) string {
 		if err := b.space.handOver(dir); err != nil {
 			return "", err
 		}
-		args := []string{"--pgdata", dir, "--username=postgres", "--auth-local=trust", "--auth-host=scram-sha-256", "--encoding=UTF8", "--no-sync"}
+		args := []string{
+			"--pgdata", dir,
+			"--username=postgres",
+			"--auth-local=trust",
+			"--auth-host=scram-sha-256",
+			"--encoding=UTF8",
+			"--no-sync",
+		}
 		if _, err := b.runWithInput("", initdb, append(args, o.initdb...)...); err != nil {
 			return "", err
 		}
-		setup := fmt.Sprintf("create role %s login replication password '%s'; create table t (v text)\n", User, Password)
+		setup := fmt.Sprintf("create role %s login replication password '%s'; create table t (v text)\n",
+			User, Password)
 		_, err = b.runWithInput(setup, postgres, "--single", "-F", "-D", dir, "-c", "exit_on_error=on", "postgres")
 		return dir, err
 	})
@@ -82,7 +91,13 @@ func (b *Bed) ReceiveWAL(name string, from Endpoint, opts ...Option) *Receiver {
 	o := gather(nil, opts)
 	r := &Receiver{Dir: b.dataDir(name, o)}
 	b.Must(b.space.mkdir(r.Dir))
-	argv := []string{"pg_receivewal", "--dbname", Conninfo(from, "application_name="+name), "--directory", r.Dir, "--status-interval=1", "--verbose"}
+	argv := []string{
+		"pg_receivewal",
+		"--dbname", Conninfo(from, "application_name="+name),
+		"--directory", r.Dir,
+		"--status-interval=1",
+		"--verbose",
+	}
 	r.Process = b.newProcess(name, o, append(argv, o.args...)...)
 	r.stopSignal = syscall.SIGINT // before 16 it does not catch SIGTERM
 	r.startUnless(o.stopped)

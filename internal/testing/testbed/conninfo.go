@@ -27,6 +27,7 @@ func MultiHostConninfo(to []Endpoint, extra ...string) string {
 		host, port, _ := net.SplitHostPort(endpoint.Addr())
 		hosts, ports = append(hosts, host), append(ports, port)
 	}
-	base := fmt.Sprintf("host=%s port=%s user=%s password=%s", strings.Join(hosts, ","), strings.Join(ports, ","), User, Password)
+	base := fmt.Sprintf("host=%s port=%s user=%s password=%s",
+		strings.Join(hosts, ","), strings.Join(ports, ","), User, Password)
 	return strings.Join(append([]string{base}, extra...), " ")
 }

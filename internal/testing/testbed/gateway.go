@@ -35,13 +35,14 @@ func (b *Bed) Gateway(target Endpoint) *Gateway {
 	}
 	listener, err := net.Listen("tcp", g.Addr())
 	b.Must(err)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	serve := func(w http.ResponseWriter, r *http.Request) {
 		if fault := g.fault.Load(); fault != nil && *fault != nil {
 			(*fault)(w, r, relay)
 		} else {
 			relay.ServeHTTP(w, r)
 		}
-	})}}
+	}
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(serve)}}
 	server.Start()
 	b.Cleanup(func() {
 		server.CloseClientConnections()

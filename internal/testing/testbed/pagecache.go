@@ -70,7 +70,9 @@ func (b *Bed) CachedBlocks(path string) (blocks []int) {
 	b.Must(err)
 	defer func() { b.Must(unix.Munmap(mapped)) }()
 	resident := make([]byte, len(mapped)/os.Getpagesize()+1)
-	if _, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), uintptr(len(mapped)), uintptr(unsafe.Pointer(&resident[0]))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])),
+		uintptr(len(mapped)), uintptr(unsafe.Pointer(&resident[0])))
+	if errno != 0 {
 		b.Must(errno)
 	}
 	for block := range len(mapped) / 8192 {

@@ -49,7 +49,8 @@ func (s *Postgres) Measure(script string, clients, seconds int, args ...string) 
 	defer func() { b.Must(os.RemoveAll(dir)) }()
 	s.Pgbench(append([]string{
 		"--no-vacuum", "--protocol=prepared", "--file", b.WriteFile(filepath.Join(dir, "script.sql"), script),
-		fmt.Sprint("--client=", clients), fmt.Sprint("--time=", seconds), "--log", "--log-prefix", filepath.Join(dir, "log"),
+		fmt.Sprint("--client=", clients), fmt.Sprint("--time=", seconds),
+		"--log", "--log-prefix", filepath.Join(dir, "log"),
 	}, args...)...)
 
 	m := Measurement{Duration: time.Duration(seconds) * time.Second}

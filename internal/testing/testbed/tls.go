@@ -23,7 +23,11 @@ type Certificate struct {
 // Authority makes a certificate authority.
 func (b *Bed) Authority(name string) *Certificate {
 	b.Helper()
-	return b.certify(name, nil, &x509.Certificate{IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign})
+	return b.certify(name, nil, &x509.Certificate{
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign,
+	})
 }
 
 // Issue makes a certificate that is good for a server on loopback, and for a

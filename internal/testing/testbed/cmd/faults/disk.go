@@ -112,7 +112,8 @@ func errnoIf(condition bool, errno unix.Errno) unix.Errno {
 
 // receive fails if the caller was interrupted or killed in the meantime.
 func receive(call *trappedCall) bool {
-	_, _, errno := unix.RawSyscall(unix.SYS_IOCTL, listenerFD, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(call)))
+	_, _, errno := unix.RawSyscall(unix.SYS_IOCTL, listenerFD, unix.SECCOMP_IOCTL_NOTIF_RECV,
+		uintptr(unsafe.Pointer(call)))
 	return errno == 0
 }
 
@@ -124,7 +125,8 @@ func answer(id uint64, errno unix.Errno) {
 	}
 	for {
 		// Any other failure means that the caller has died.
-		_, _, failure := unix.RawSyscall(unix.SYS_IOCTL, listenerFD, unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&reply)))
+		_, _, failure := unix.RawSyscall(unix.SYS_IOCTL, listenerFD, unix.SECCOMP_IOCTL_NOTIF_SEND,
+			uintptr(unsafe.Pointer(&reply)))
 		if failure != unix.EINTR {
 			return
 		}
