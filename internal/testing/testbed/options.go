@@ -16,6 +16,7 @@ type options struct {
 	data        string
 	initdb      []string
 	cluster     string
+	binary      string
 	withoutRace bool
 	stopped     bool
 }
@@ -53,6 +54,9 @@ func OtherCluster() Option { return func(o *options) { o.cluster = "other" } }
 
 // WithoutRace runs a walproxy whose memory and CPU are worth measuring.
 func WithoutRace() Option { return func(o *options) { o.withoutRace = true } }
+
+// Binary runs a given walproxy, such as ReleasedWalproxy, in place of the one under test.
+func Binary(path string) Option { return func(o *options) { o.binary = path } }
 
 // Stopped prepares a process and leaves starting it to the caller.
 func Stopped() Option { return func(o *options) { o.stopped = true } }

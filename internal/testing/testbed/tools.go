@@ -2,7 +2,6 @@ package testbed
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -94,6 +93,22 @@ func (b *Bed) walproxy(race bool) string {
 	return binary
 }
 
+// ReleasedWalproxy returns the path of the latest release's binary, which it builds from git's history.
+func (b *Bed) ReleasedWalproxy() string {
+	b.Helper()
+	script := filepath.Join(b.ModuleRoot(), "scripts", "release-source")
+	source := filepath.Join(b.space.dir, "release")
+	binary := filepath.Join(b.space.dir, "walproxy-released")
+	_, err := once(binary, func() (string, error) {
+		if _, err := output(exec.Command(script, source)); err != nil {
+			return "", err
+		}
+		return "", goBuild(source, "./cmd/walproxy", binary, false)
+	})
+	b.Must(err)
+	return binary
+}
+
 func (b *Bed) faults() string {
 	b.Helper()
 	return b.build("./internal/testing/testbed/cmd/faults", false)
@@ -102,21 +117,33 @@ func (b *Bed) faults() string {
 func (b *Bed) build(pkg string, race bool) string {
 	b.Helper()
 	root := b.ModuleRoot()
-	binary, cgo := filepath.Join(b.space.dir, filepath.Base(pkg)), "CGO_ENABLED=0"
+	binary := filepath.Join(b.space.dir, filepath.Base(pkg))
 	if race {
-		binary, cgo = binary+"-race", "CGO_ENABLED=1"
+		binary += "-race"
 	}
 	_, err := once(binary, func() (string, error) {
-		// Debug information would double the time to link; stack traces do without it.
-		cmd := exec.Command("go", "build", fmt.Sprint("-race=", race), "-ldflags=-w", "-buildvcs=false", "-o", binary, pkg)
-		cmd.Dir, cmd.Env = root, append(os.Environ(), cgo)
-		if _, err := output(cmd); err != nil {
+		if err := goBuild(root, pkg, binary, race); err != nil {
 			return "", err
 		}
-		return "", errors.Join(os.Chmod(binary, 0o755), dependOnSources(root))
+		return "", dependOnSources(root)
 	})
 	b.Must(err)
 	return binary
+}
+
+func goBuild(root, pkg, binary string, race bool) error {
+	cgo := "CGO_ENABLED=0"
+	if race {
+		cgo = "CGO_ENABLED=1"
+	}
+	// Debug information would double the time to link; stack traces do without it.
+	cmd := exec.Command("go", "build", fmt.Sprint("-race=", race), "-ldflags=-w", "-buildvcs=false", "-o", binary, pkg)
+	cmd.Dir = root
+	cmd.Env = append(os.Environ(), cgo)
+	if _, err := output(cmd); err != nil {
+		return err
+	}
+	return os.Chmod(binary, 0o755)
 }
 
 // dependOnSources lists the module's directories. go test's cache watches what

@@ -32,9 +32,12 @@ func (b *Bed) newDaemon(name, subcommand string, o options) *Daemon {
 	b.Helper()
 	d := &Daemon{ConfigPath: b.Path(name + ".yaml"), Settings: o.settings}
 	var binary string
-	if o.withoutRace {
+	switch {
+	case o.binary != "":
+		binary = o.binary
+	case o.withoutRace:
 		binary = b.walproxy(false)
-	} else {
+	default:
 		binary = b.Walproxy()
 	}
 	d.Process = b.newProcess(name, o, binary, subcommand, "--config", d.ConfigPath)
@@ -59,6 +62,9 @@ func (d *Daemon) Reload() {
 	d.WriteConfig()
 	d.Signal(syscall.SIGHUP)
 }
+
+// SetBinary changes the walproxy that CLI and the next start run.
+func (d *Daemon) SetBinary(path string) { d.argv[0] = path }
 
 // CLI runs a walproxy subcommand with this process's config file, as TryRun does.
 func (d *Daemon) CLI(args ...string) (string, error) {
