@@ -27,6 +27,8 @@ type (
 	Mode = disk.Mode
 	// DamageError names a stored file that is missing or not what was written.
 	DamageError = disk.DamageError
+	// SyncError is what an FS returns for a failed flush.
+	SyncError = disk.SyncError
 	// Aside keeps the files that Repair changes or removes.
 	Aside = disk.Aside
 

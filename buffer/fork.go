@@ -1,7 +1,6 @@
 package buffer
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -114,7 +113,13 @@ func (l *Log) Fork(timeline uint32, histories map[uint32][]byte) error {
 	if _, err := l.recordLoss(at); err != nil {
 		return err
 	}
-	if err := errors.Join(l.settle(), l.failIfSync(l.seal()), l.failIfSync(l.prune())); err != nil {
+	if err := l.settle(); err != nil {
+		return err
+	}
+	if err := l.failIfSync(l.seal()); err != nil {
+		return err
+	}
+	if err := l.failIfSync(l.prune()); err != nil {
 		return err
 	}
 	if at < l.pruned { // checked only now, since Forget does not wait for a fork

@@ -18,7 +18,10 @@ import (
 // histories has the history files up to the timeline, by number.
 func Create(options Options, layout Layout, timeline uint32, start pglogrepl.LSN, histories map[uint32][]byte) (*Log, error) {
 	fsys := options.FS
-	if err := errors.Join(fsys.MakeDir(walDir), fsys.MakeDir(sumsDir)); err != nil {
+	if err := fsys.MakeDir(walDir); err != nil {
+		return nil, err
+	}
+	if err := fsys.MakeDir(sumsDir); err != nil {
 		return nil, err
 	}
 	c, err := catalog{Layout: layout}.withHistories(fsys, histories)
@@ -121,7 +124,13 @@ func (l *Log) open() (err error) {
 		return err
 	}
 	// After a crash of the process, what was just read may be in the page cache alone.
-	if err := errors.Join(l.fs.SyncDir("."), l.fs.SyncDir(walDir), l.storeMark(m)); err != nil {
+	if err := l.fs.SyncDir("."); err != nil {
+		return err
+	}
+	if err := l.fs.SyncDir(walDir); err != nil {
+		return err
+	}
+	if err := l.storeMark(m); err != nil {
 		return err
 	}
 	if err := l.recover(); err != nil {

@@ -78,7 +78,13 @@ func Repair(options Options, with RepairOptions) (State, error) {
 }
 
 func (r *repair) mend() error {
-	if err := errors.Join(r.fs.MakeDir(walDir), r.fs.MakeDir(sumsDir), r.fs.SyncDir(".")); err != nil {
+	if err := r.fs.MakeDir(walDir); err != nil {
+		return err
+	}
+	if err := r.fs.MakeDir(sumsDir); err != nil {
+		return err
+	}
+	if err := r.fs.SyncDir("."); err != nil {
 		return err
 	}
 	if err := r.mendCatalog(); err != nil {
@@ -110,7 +116,10 @@ func (r *repair) startOver() error {
 			}
 		}
 	}
-	if err := errors.Join(r.Aside.Move(markName), r.Aside.Move(catalogName)); err != nil {
+	if err := r.Aside.Move(markName); err != nil {
+		return err
+	}
+	if err := r.Aside.Move(catalogName); err != nil {
 		return err
 	}
 	return ErrEmpty

@@ -91,15 +91,19 @@ func makeSoundLog(t testing.TB) soundLog {
 	must(t, feed.Early(confirmed, stream.Range(confirmed, stream.End())))
 
 	log.Flush(func() {})
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	var running sync.WaitGroup
 	running.Go(func() { _ = log.Run(ctx, func() {}) }) // Close reports a failure
-	for deadline := time.Now().Add(time.Minute); log.State().Sealed < layout.SegmentStart(confirmed) && time.Now().Before(deadline); {
+	isSealed := func() bool { return log.State().Sealed >= layout.SegmentStart(confirmed) }
+	for !isSealed() && ctx.Err() == nil {
 		time.Sleep(time.Millisecond)
 	}
 	cancel()
 	running.Wait()
 	must(t, log.Close())
+	if !isSealed() {
+		t.Fatalf("the segments below %s were not sealed in time: %+v", confirmed, log.State())
+	}
 	return soundLog{readFiles(t, dir, ".", "wal", "sums"), stream, confirmed}
 }
 
@@ -301,4 +305,21 @@ func FuzzStoredState(f *testing.F) {
 			t.Fatalf("%v, after\n%s", err, report)
 		}
 	})
+}
+
+// The catalog says that there is a log, so it must stay for as long as any other file does.
+func TestRepairSetsTheCatalogAsideLast(t *testing.T) {
+	t.Parallel()
+	s := makeSoundLog(t)
+	d := storedFiles{"catalog": s.files["catalog"], "mark": []byte("junk")}.onDisk(t, 0)
+	refusal := errors.New("the mark cannot be moved")
+	d.Before = func(op simdisk.Op, name string) error {
+		if op == simdisk.Rename && name == "mark" {
+			return refusal
+		}
+		return nil
+	}
+	if _, err := s.repair(d); !errors.Is(err, refusal) || d.Stored("catalog") == nil {
+		t.Fatalf("got %v, and the catalog is %q", err, d.Stored("catalog"))
+	}
 }

@@ -15,8 +15,9 @@ import (
 // file spares writing its zeros, which would compete with commits.
 const recycleAhead = 2
 
-// tend does the file work that is kept off the commit path. Pruning goes on
-// when sealing fails, because it is what cures a full disk.
+// tend does the file work that is kept off the commit path. None of its three
+// jobs rests on another, so each is tried even if one before it failed. Pruning
+// comes first, because it is what cures a full disk.
 func (l *Log) tend() error {
 	l.tendMu.Lock()
 	defer l.tendMu.Unlock()
@@ -24,7 +25,10 @@ func (l *Log) tend() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(l.failIfSync(l.prune()), l.prepareThrough(l.layout.NextSegment(p.received)), l.failIfSync(l.seal()))
+	pruneErr := l.failIfSync(l.prune())
+	prepareErr := l.prepareThrough(l.layout.NextSegment(p.received))
+	sealErr := l.failIfSync(l.seal())
+	return errors.Join(pruneErr, prepareErr, sealErr)
 }
 
 // seal gives each segment that the mark has passed its sums and its final name. It needs tendMu.
@@ -79,7 +83,10 @@ func (l *Log) prune() error {
 		if err := l.recycle(walDir + "/" + name); err != nil {
 			return err
 		}
-		if err := errors.Join(ignoreMissing(l.fs.Remove(walDir+"/"+name)), ignoreMissing(l.fs.Remove(sumsDir+"/"+name))); err != nil {
+		if err := ignoreMissing(l.fs.Remove(walDir + "/" + name)); err != nil {
+			return err
+		}
+		if err := ignoreMissing(l.fs.Remove(sumsDir + "/" + name)); err != nil {
 			return err
 		}
 	}

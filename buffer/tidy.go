@@ -1,7 +1,6 @@
 package buffer
 
 import (
-	"errors"
 	"strings"
 
 	"go.uber.org/zap"
@@ -82,7 +81,7 @@ func (l *Log) discard(file segmentFile) error {
 		if file.timeline > loss.Timeline || file.start >= loss.To || l.layout.NextSegment(file.start) <= loss.From {
 			continue
 		}
-		err := moveAside(l.fs, file.path(), loss.Directory(), file.name)
+		err := disk.Move(l.fs, file.path(), loss.Directory()+"/"+file.name)
 		if disk.IsFull(err) && file.timeline < l.stored.Timeline { // nothing reads it, so serving need not wait
 			l.options.Logger.Warn("cannot set dropped WAL aside until the next start", zap.Error(err))
 			return nil
@@ -90,26 +89,6 @@ func (l *Log) discard(file segmentFile) error {
 		return err
 	}
 	return l.fs.Remove(file.path())
-}
-
-func makeAsideDir(fsys disk.FS, dir string) error {
-	if err := errors.Join(fsys.MakeDir(asideDir), fsys.MakeDir(dir)); err != nil {
-		return err
-	}
-	if err := fsys.SyncDir("."); err != nil {
-		return err
-	}
-	return fsys.SyncDir(asideDir)
-}
-
-func moveAside(fsys disk.FS, path, dir, name string) error {
-	if err := makeAsideDir(fsys, dir); err != nil {
-		return err
-	}
-	if err := fsys.Rename(path, dir+"/"+name); err != nil {
-		return err
-	}
-	return fsys.SyncDir(dir)
 }
 
 // sweep removes a directory's unwanted files and flushes it.

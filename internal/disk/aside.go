@@ -32,6 +32,9 @@ func (a *Aside) Copy(name string) error {
 		return nil
 	}
 	return a.keep(name, func(from File, to string) error {
+		if err := makeDirs(a.fs, path.Dir(to)); err != nil {
+			return err
+		}
 		return Replace(a.fs, to, func(file File) error {
 			_, err := io.Copy(io.NewOffsetWriter(file, 0), io.NewSectionReader(from, 0, 1<<62))
 			return err
@@ -42,10 +45,10 @@ func (a *Aside) Copy(name string) error {
 // Move takes a file away, which needs no free space. A missing file is passed over.
 func (a *Aside) Move(name string) error {
 	return a.keep(name, func(_ File, to string) error {
-		if err := a.fs.Rename(name, to); err != nil {
+		if err := Move(a.fs, name, to); err != nil {
 			return err
 		}
-		return errors.Join(a.fs.SyncDir(path.Dir(to)), a.fs.SyncDir(path.Dir(name)))
+		return a.fs.SyncDir(path.Dir(name))
 	})
 }
 
@@ -69,7 +72,7 @@ func (a *Aside) keep(name string, store func(from File, to string) error) error 
 	return nil
 }
 
-// place returns an unused path for a file, in a directory that is durable.
+// place returns an unused path for a file.
 func (a *Aside) place(name string) (string, error) {
 	if a.dir == "" {
 		taken, err := a.fs.List(a.parent)
@@ -86,11 +89,6 @@ func (a *Aside) place(name string) (string, error) {
 	for i, kept := range a.kept {
 		if kept == name {
 			to = fmt.Sprint(a.dir, "/", name, ".", i+1)
-		}
-	}
-	for _, dir := range []string{a.parent, a.dir, path.Dir(to)} {
-		if err := errors.Join(a.fs.MakeDir(dir), a.fs.SyncDir(path.Dir(dir))); err != nil {
-			return "", err
 		}
 	}
 	return to, nil

@@ -57,7 +57,10 @@ func (d Dir) SyncDir(name string) error {
 		return err
 	}
 	defer dir.Close()
-	return dir.Sync()
+	if err := dir.Sync(); err != nil {
+		return &SyncError{err}
+	}
+	return nil
 }
 
 // List implements FS.
@@ -130,12 +133,13 @@ func (f osFile) Sync() error {
 	var syncErr error
 	// EINTR means that the flush was not tried, so this repeats no failure.
 	err = raw.Control(func(fd uintptr) {
-		for syncErr = unix.EINTR; errors.Is(syncErr, unix.EINTR); {
+		syncErr = unix.Fdatasync(int(fd))
+		for errors.Is(syncErr, unix.EINTR) {
 			syncErr = unix.Fdatasync(int(fd))
 		}
 	})
 	if err == nil && syncErr != nil {
-		return &fs.PathError{Op: "fdatasync", Path: f.Name(), Err: syncErr}
+		return &SyncError{&fs.PathError{Op: "fdatasync", Path: f.Name(), Err: syncErr}}
 	}
 	return err
 }

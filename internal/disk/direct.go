@@ -12,6 +12,8 @@ const (
 	// directBlock satisfies the alignment that any common device asks for.
 	directBlock = 4096
 	directBatch = 256 << 10
+
+	noBlock = -1
 )
 
 // directFile turns writes at any offset into the whole, aligned blocks that
@@ -19,10 +21,10 @@ const (
 // reads each block once at most. One goroutine may use it at a time.
 type directFile struct {
 	osFile
-	memory []byte
+	memory []byte // mapped, and so aligned; batch and last divide it
 	batch  []byte
 	last   []byte
-	lastAt int64
+	lastAt int64 // the offset of last in the file, or noBlock
 }
 
 func openDirect(path string) (File, error) {
@@ -30,12 +32,19 @@ func openDirect(path string) (File, error) {
 	if err != nil {
 		return nil, explainDirect(err)
 	}
-	memory, err := unix.Mmap(-1, 0, directBatch+directBlock, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	const size = directBatch + directBlock
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
 	if err != nil {
 		file.Close()
 		return nil, err
 	}
-	return &directFile{osFile{file}, memory, memory[:directBatch], memory[directBatch:], -1}, nil
+	return &directFile{
+		osFile: osFile{file},
+		memory: memory,
+		batch:  memory[:directBatch],
+		last:   memory[directBatch:],
+		lastAt: noBlock,
+	}, nil
 }
 
 func explainDirect(err error) error {
@@ -62,7 +71,7 @@ func (f *directFile) WriteAt(p []byte, offset int64) (int, error) {
 			copy(batch, f.last)
 		}
 		copy(batch[lead:], p[written:written+n])
-		f.lastAt = -1
+		f.lastAt = noBlock
 		if _, err := f.osFile.WriteAt(batch, start); err != nil {
 			return written, explainDirect(err)
 		}
@@ -77,7 +86,7 @@ func (f *directFile) load(block int64) error {
 	if f.lastAt == block {
 		return nil
 	}
-	f.lastAt = -1
+	f.lastAt = noBlock
 	if _, err := f.ReadAt(f.last, block); err != nil {
 		return explainDirect(err)
 	}
@@ -86,7 +95,9 @@ func (f *directFile) load(block int64) error {
 }
 
 func (f *directFile) Close() error {
-	return errors.Join(unix.Munmap(f.memory), f.osFile.Close())
+	unmapErr := unix.Munmap(f.memory)
+	closeErr := f.osFile.Close()
+	return errors.Join(unmapErr, closeErr)
 }
 
 // CheckDirect tries a direct write in a directory.
@@ -97,9 +108,11 @@ func CheckDirect(fsys FS) error {
 		return err
 	}
 	file.Close()
-	if file, err = fsys.Open(name, WriteDirect); err == nil {
+	file, err = fsys.Open(name, WriteDirect)
+	if err == nil {
 		_, err = file.WriteAt([]byte{0}, 0)
 		file.Close()
 	}
-	return errors.Join(err, fsys.Remove(name))
+	removeErr := fsys.Remove(name) // whether or not the write worked
+	return errors.Join(err, removeErr)
 }

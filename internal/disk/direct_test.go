@@ -9,8 +9,10 @@ import (
 // The log appends at any offset, and erases back to any offset.
 func TestDirectWritesKeepTheBytesBeforeThem(t *testing.T) {
 	const size = 1 << 20
-	dir, source := Dir(t.TempDir()), rand.NewChaCha8([32]byte{})
-	random, want := rand.New(source), make([]byte, size)
+	dir := Dir(t.TempDir())
+	source := rand.NewChaCha8([32]byte{})
+	random := rand.New(source)
+	want := make([]byte, size)
 	if err := WriteFile(dir, "segment", want); err != nil {
 		t.Fatal(err)
 	}

@@ -2,12 +2,7 @@
 // simulation can tear writes and cut the power.
 package disk
 
-import (
-	"errors"
-	"io"
-	"io/fs"
-	"syscall"
-)
+import "io"
 
 // Mode says how to open a file.
 type Mode int
@@ -26,6 +21,7 @@ const (
 // FS is one directory tree; names are relative to its root and use slashes.
 // Content is durable after File.Sync, and names after SyncDir. A write within
 // one 512-byte sector is atomic, as PostgreSQL assumes for pg_control.
+// Both kinds of flush fail with a SyncError.
 type FS interface {
 	Open(name string, mode Mode) (File, error)
 	Rename(from, to string) error
@@ -47,16 +43,4 @@ type File interface {
 	io.Closer
 	Sync() error
 	Size() (int64, error)
-}
-
-// IsFull reports an error that freeing space will cure.
-func IsFull(err error) bool {
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-}
-
-// IsFailedSync reports an error from a flush, after which nothing is known
-// about the bytes that it covered. It leaves a full disk to IsFull.
-func IsFailedSync(err error) bool {
-	var pathErr *fs.PathError
-	return !IsFull(err) && errors.As(err, &pathErr) && (pathErr.Op == "fdatasync" || pathErr.Op == "sync")
 }

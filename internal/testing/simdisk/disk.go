@@ -22,7 +22,7 @@ import (
 // Op is a kind of call.
 type Op string
 
-// The calls that the hooks see. Flushes have the names that disk.IsFailedSync knows.
+// The calls that the hooks see.
 const (
 	Open    Op = "open"
 	Create  Op = "create" // a file or a directory
@@ -66,15 +66,22 @@ func New(random *rand.Rand) *Disk {
 func (d *Disk) before(op Op, name string) error {
 	if d.Before != nil {
 		if err := d.Before(op, name); err != nil {
-			return &fs.PathError{Op: string(op), Path: name, Err: err}
+			return failure(op, name, err)
 		}
 	}
 	return nil
 }
 
-func missing(op Op, name string) error {
-	return &fs.PathError{Op: string(op), Path: name, Err: fs.ErrNotExist}
+// failure is the error that disk.Dir would return.
+func failure(op Op, name string, cause error) error {
+	err := &fs.PathError{Op: string(op), Path: name, Err: cause}
+	if op == Sync || op == SyncDir {
+		return &disk.SyncError{Err: err}
+	}
+	return err
 }
+
+func missing(op Op, name string) error { return failure(op, name, fs.ErrNotExist) }
 
 func parent(name string) string {
 	if i := strings.LastIndexByte(name, '/'); i >= 0 {

@@ -96,7 +96,7 @@ type file struct {
 func (f *file) begin(op Op) error {
 	err := f.disk.before(op, f.name)
 	if f.closed {
-		return &fs.PathError{Op: string(op), Path: f.name, Err: fs.ErrClosed}
+		return failure(op, f.name, fs.ErrClosed)
 	}
 	return err
 }
@@ -114,7 +114,7 @@ func (f *file) ReadAt(p []byte, offset int64) (int, error) {
 
 func (f *file) WriteAt(p []byte, offset int64) (int, error) {
 	if !f.writable {
-		return 0, &fs.PathError{Op: string(Write), Path: f.name, Err: syscall.EBADF}
+		return 0, failure(Write, f.name, syscall.EBADF)
 	}
 	op := Write
 	if int(offset)+len(p) > len(f.node.cache) {
@@ -144,7 +144,7 @@ func (f *file) Sync() error {
 		node.storeAll()
 	}
 	if err == nil && f.reported < node.failures {
-		err = &fs.PathError{Op: string(Sync), Path: f.name, Err: syscall.EIO}
+		err = failure(Sync, f.name, syscall.EIO)
 	}
 	f.reported, node.reported = node.failures, node.failures
 	if f.disk.Synced != nil {

@@ -1,0 +1,124 @@
+package disk
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+)
+
+// TempSuffix marks a file that is not complete and may be removed at start.
+const TempSuffix = ".tmp"
+
+// maxSmallFile bounds what is read whole.
+const maxSmallFile = 16 << 20
+
+// OpenRequired is Open for a file whose absence is damage.
+func OpenRequired(fsys FS, name string, mode Mode) (File, error) {
+	file, err := fsys.Open(name, mode)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, Damaged(fsys, name, "the file is missing")
+	}
+	return file, err
+}
+
+// Exists reports whether a file is there to be read.
+func Exists(fsys FS, name string) (bool, error) {
+	file, err := fsys.Open(name, Read)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	file.Close()
+	return true, nil
+}
+
+// ReadFile returns all of a small file that must exist.
+func ReadFile(fsys FS, name string) ([]byte, error) {
+	file, err := OpenRequired(fsys, name, Read)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	size, err := file.Size()
+	if err != nil {
+		return nil, err
+	}
+	if size > maxSmallFile {
+		return nil, Damaged(fsys, name, "it has %d bytes, far more than was written", size)
+	}
+	content := make([]byte, size)
+	_, err = io.ReadFull(io.NewSectionReader(file, 0, size), content)
+	return content, err
+}
+
+// WriteFile replaces a file atomically and durably.
+func WriteFile(fsys FS, name string, content []byte) error {
+	return Replace(fsys, name, func(file File) error {
+		_, err := file.WriteAt(content, 0)
+		return err
+	})
+}
+
+// Replace is WriteFile for content that fill writes.
+func Replace(fsys FS, name string, fill func(File) error) error {
+	temp := name + TempSuffix
+	file, err := fsys.Open(temp, Create)
+	if err != nil {
+		return err
+	}
+	err = fillAndClose(file, fill)
+	if err == nil {
+		err = fsys.Rename(temp, name)
+	}
+	if err != nil {
+		_ = fsys.Remove(temp) // gives back the space; a leftover does no harm
+		return err
+	}
+	return fsys.SyncDir(path.Dir(name))
+}
+
+// fillAndClose flushes what fill wrote, and closes the file whatever happens.
+func fillAndClose(file File, fill func(File) error) error {
+	err := fill(file)
+	if err == nil {
+		err = file.Sync()
+	}
+	closeErr := file.Close()
+	return errors.Join(err, closeErr)
+}
+
+// Move durably gives a file a name in another directory, which it makes if need
+// be. The old name may return after a power loss, until its directory is flushed.
+func Move(fsys FS, from, to string) error {
+	if err := makeDirs(fsys, path.Dir(to)); err != nil {
+		return err
+	}
+	if err := fsys.Rename(from, to); err != nil {
+		return err
+	}
+	return fsys.SyncDir(path.Dir(to))
+}
+
+// makeDirs makes a directory and those above it, and then flushes the name of each.
+func makeDirs(fsys FS, deepest string) error {
+	var dirs []string
+	for dir := deepest; dir != path.Dir(dir); dir = path.Dir(dir) {
+		dirs = append(dirs, dir)
+	}
+	slices.Reverse(dirs)
+	for _, dir := range dirs {
+		if err := fsys.MakeDir(dir); err != nil {
+			return err
+		}
+	}
+	for _, dir := range dirs {
+		if err := fsys.SyncDir(path.Dir(dir)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
