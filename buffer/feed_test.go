@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/testing/simdisk"
 	"github.com/walproxy/walproxy/internal/testing/walgen"
 )
@@ -29,7 +30,7 @@ func TestFillerMayDifferAfterASwitchThatSpansSegments(t *testing.T) {
 		t.Fatalf("the switch at %s lies in one segment", last.Start)
 	}
 	f.must(f.feed.Flushed(f.sent, f.primary.Range(f.sent, last.Next-256)))
-	f.must(f.settle())
+	f.must(f.flushAndMark())
 	f.primary.Litter(last.End, last.Next)
 	f.follow()
 	f.store(100)
@@ -40,7 +41,7 @@ func TestPruningUnderALaggingTapIsNotDamage(t *testing.T) {
 	f := startFixture(t)
 	hints := f.TakeHints()
 	f.store(2500)
-	f.during(simdisk.Open, walDir, f.dropOldWAL)
+	f.during(simdisk.Open, format.WALDir, f.dropOldWAL)
 	if err := hints.Add(f.primary.Start, f.primary.Bytes[:100]); !errors.Is(err, ErrRemoved) {
 		t.Fatalf("got %v", err)
 	}

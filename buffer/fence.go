@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -20,12 +21,17 @@ func (l *Log) SawTimeline(timeline uint32) error {
 		return err
 	}
 	l.setFeed(nil)
-	return l.amendMark(func(m *mark) {
+	return l.amendMark(func(m *format.Mark) {
 		m.NewestTimeline = timeline
 		if timeline > m.FencedTimeline {
-			m.FencedTimeline, m.Released = 0, 0
+			liftFence(m)
 		}
 	})
+}
+
+func liftFence(m *format.Mark) {
+	m.FencedTimeline = 0
+	m.Released = 0
 }
 
 // Fence durably stops acknowledgement to upstreams up to a timeline, or up to
@@ -38,27 +44,30 @@ func (l *Log) Fence(timeline uint32) error {
 	if err := l.trimTail(); err != nil {
 		return err
 	}
-	if err := l.flush(writerLane); err != nil {
+	if err := l.flushLane(writerLane); err != nil {
 		return err
 	}
-	return l.amendMark(func(m *mark) { m.FencedTimeline = max(m.FencedTimeline, m.NewestTimeline, timeline) })
+	return l.amendMark(func(m *format.Mark) {
+		m.FencedTimeline = max(m.FencedTimeline, m.NewestTimeline, timeline)
+	})
 }
 
 // trimTail retracts held bytes that are not whole, valid records. Until now
 // the upstream would have exposed them, so nothing has checked them here. Even a
 // recovered tail ends mid-record if it was retracted and the disk then filled.
 func (l *Log) trimTail() error {
-	l.tendMu.Lock() // keeps the anchor's file
-	defer l.tendMu.Unlock()
-	p, err := l.ready()
+	l.maintainMu.Lock() // keeps the anchor's file
+	defer l.maintainMu.Unlock()
+	p, err := l.eraseDirty()
 	keep := max(p.confirmed, p.released)
 	if err != nil || keep >= p.received {
 		return err
 	}
 	scanner := wal.NewScanner(l.layout, l.History().Timeline, p.anchor)
 	var invalid error
-	err = l.checker.each(scanner.Pos(), p.received, func(piece []byte, _ lsn) error {
-		if invalid = scanner.Feed(piece, nil); invalid != nil {
+	err = l.writerReader.each(scanner.Pos(), p.received, func(piece []byte, _ lsn) error {
+		invalid = scanner.Feed(piece, nil)
+		if invalid != nil {
 			return errStop
 		}
 		return nil
@@ -69,7 +78,8 @@ func (l *Log) trimTail() error {
 	if invalid != nil { // whatever the scan says, these may have been acknowledged
 		keep = max(keep, p.recovered)
 	}
-	if keep = max(keep, scanner.End()); keep >= p.received {
+	keep = max(keep, scanner.End())
+	if keep >= p.received {
 		return nil
 	}
 	l.setFeed(nil)
@@ -87,14 +97,14 @@ func (l *Log) Release() (pglogrepl.LSN, error) {
 	if err := l.trimTail(); err != nil { // a Feed may have failed midway since the fence
 		return 0, err
 	}
-	if err := l.flush(writerLane); err != nil {
+	if err := l.flushLane(writerLane); err != nil {
 		return 0, err
 	}
 	p, err := l.positions()
 	if err != nil || p.received == p.confirmed {
 		return p.received, err
 	}
-	return p.received, l.amendMark(func(m *mark) { m.Released = p.received })
+	return p.received, l.amendMark(func(m *format.Mark) { m.Released = p.received })
 }
 
 // Unfence lifts the fence. A Feed must first have confirmed any released bytes,
@@ -103,17 +113,18 @@ func (l *Log) Release() (pglogrepl.LSN, error) {
 func (l *Log) Unfence(force bool) error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	p, err := l.ready()
+	p, err := l.eraseDirty()
 	if err != nil {
 		return err
 	}
 	unproven := p.released > p.confirmed
 	if unproven && !force {
-		return fmt.Errorf("the upstream has not confirmed the WAL that a handover released, from %s to %s", p.confirmed, p.released)
+		return fmt.Errorf("the upstream has not confirmed the WAL that a handover released, from %s to %s",
+			p.confirmed, p.released)
 	}
 	l.setFeed(nil)
-	err = l.amendMark(func(m *mark) {
-		m.FencedTimeline, m.Released = 0, 0
+	err = l.amendMark(func(m *format.Mark) {
+		liftFence(m)
 		if force {
 			m.NewestTimeline = m.Timeline
 		}

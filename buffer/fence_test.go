@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/testing/simdisk"
 	"github.com/walproxy/walproxy/internal/testing/walgen"
 )
@@ -14,7 +15,8 @@ func (f *fixture) expectReleaseUpTo(want lsn) {
 	f.disk.Before = nil
 	end, err := f.Release()
 	f.must(err)
-	if f.losePower(); end != want || f.State().Received != want {
+	f.losePower()
+	if end != want || f.State().Received != want {
 		f.Fatalf("released up to %s and recovered up to %s, not %s", end, f.State().Received, want)
 	}
 }
@@ -37,12 +39,12 @@ func TestReleaseLeavesOutTheStumpOfARecoveredRecord(t *testing.T) {
 	confirmed := f.store(100)
 	f.write(50, 1)
 	f.hint()
-	f.must(f.flush(0))
+	f.must(f.flushLane(0))
 	f.losePower()
 	f.primary = f.primary.Crash(confirmed)
 	f.write(50, 2)
 	f.disk.Before = func(op simdisk.Op, name string) error {
-		if op == simdisk.Write && strings.HasPrefix(name, walDir) {
+		if op == simdisk.Write && strings.HasPrefix(name, format.WALDir) {
 			return syscall.ENOSPC
 		}
 		return nil
@@ -63,7 +65,8 @@ func TestWALKeptOnlyForAReleaseIsNotVouchedFor(t *testing.T) {
 	end := f.write(1, 1)
 	f.hint()
 	f.must(f.Fence(1))
-	if f.expectReleaseUpTo(end); f.State().Vouched != last.End {
+	f.expectReleaseUpTo(end)
+	if f.State().Vouched != last.End {
 		t.Fatalf("vouches for %s, not %s", f.State().Vouched, last.End)
 	}
 }
@@ -72,10 +75,10 @@ func TestPruningWaitsForAFence(t *testing.T) {
 	f := startFixture(t)
 	f.write(2500, 1)
 	f.send()
-	f.must(f.flush(0))
+	f.must(f.flushLane(0))
 	f.write(50, 1)
 	f.hint()
-	f.during(simdisk.Open, walDir, f.dropOldWAL)
+	f.during(simdisk.Open, format.WALDir, f.dropOldWAL)
 	f.must(f.Fence(1))
 	f.expectPrimarysWAL()
 }

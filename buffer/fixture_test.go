@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/walproxy/walproxy/internal/clock"
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/testing/simdisk"
 	"github.com/walproxy/walproxy/internal/testing/walgen"
@@ -29,8 +29,8 @@ type fixture struct {
 func newFixture(t testing.TB, seed uint64) *fixture {
 	f := &fixture{TB: t, disk: simdisk.New(rand.New(rand.NewPCG(seed, 0))), primary: walgen.New(tinyLayout, 1, 0x1000)}
 	f.disk.SectorSize = func(name string) int {
-		if strings.HasPrefix(name, markName) {
-			return sectorSize
+		if strings.HasPrefix(name, format.MarkName) {
+			return format.SectorSize
 		}
 		return 64
 	}
@@ -55,7 +55,7 @@ func startOnRealDisk(t testing.TB, directIO bool) *fixture {
 }
 
 func testOptions(fsys disk.FS, memory int64) Options {
-	return Options{FS: fsys, Clock: clock.System{}, Logger: silentLogger, IO: &unreadStats, Memory: memory}
+	return Options{FS: fsys, Memory: memory}
 }
 
 func (f *fixture) must(err error) {
@@ -66,7 +66,8 @@ func (f *fixture) must(err error) {
 }
 
 func (f *fixture) create(start lsn) {
-	f.adopt(Create(testOptions(f.disk, 512), tinyLayout, f.primary.Timeline, start, map[uint32][]byte{f.primary.Timeline: f.history}))
+	histories := map[uint32][]byte{f.primary.Timeline: f.history}
+	f.adopt(Create(testOptions(f.disk, 512), tinyLayout, f.primary.Timeline, start, histories))
 }
 
 func (f *fixture) adopt(log *Log, err error) {
@@ -79,7 +80,13 @@ func (f *fixture) adopt(log *Log, err error) {
 func (f *fixture) follow() {
 	feed, err := f.Follow()
 	f.must(err)
-	f.feed, f.sent = feed, feed.Start()
+	f.feed = feed
+	f.sent = feed.Start()
+}
+
+func (f *fixture) acknowledgeable() lsn {
+	_, position := f.feed.Positions()
+	return position
 }
 
 func (f *fixture) losePower() {
@@ -109,12 +116,12 @@ func (f *fixture) send() {
 	f.must(f.trySend())
 }
 
-// store writes, sends and settles, and returns the end.
+// store writes, sends, flushes and marks, and returns the end.
 func (f *fixture) store(size lsn) lsn {
 	f.Helper()
 	f.write(size, 1)
 	f.send()
-	f.must(f.settle())
+	f.must(f.flushAndMark())
 	return f.sent
 }
 
@@ -144,15 +151,15 @@ func (f *fixture) fork(at lsn) {
 
 // dropOldWAL runs retention to the end, unless that would have to wait for the caller.
 func (f *fixture) dropOldWAL() {
-	if !f.tendMu.TryLock() {
+	if !f.maintainMu.TryLock() {
 		return
 	}
-	f.tendMu.Unlock()
+	f.maintainMu.Unlock()
 	f.must(f.advanceMark())
-	f.must(f.tend())
+	f.must(f.maintain())
 	f.Forget(f.State().Confirmed)
 	f.must(f.advanceMark())
-	f.must(f.tend())
+	f.must(f.maintain())
 }
 
 // during runs work inside the next call of some kind on a file whose name begins with prefix.
@@ -179,7 +186,8 @@ func (f *fixture) fill() {
 // expectPrimarysWAL compares all that the log holds, and expects no damage.
 func (f *fixture) expectPrimarysWAL() {
 	f.Helper()
-	state, reader := f.State(), source{log: f.Log}
+	state := f.State()
+	reader := blockReader{log: f.Log}
 	defer reader.close()
 	held := make([]byte, state.Received-state.Oldest)
 	f.must(reader.read(held, state.Oldest))

@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/testing/simdisk"
 	"github.com/walproxy/walproxy/internal/testing/walgen"
@@ -22,7 +23,8 @@ func (f *fixture) expectSetAside(old *walgen.Stream, history wal.History, fork l
 	for at := fork; at < old.End(); at = tinyLayout.NextSegment(at) {
 		content, err := disk.ReadFile(f.disk, want.Directory()+"/"+history.SegmentFile(tinyLayout, at))
 		f.must(err)
-		if content = content[tinyLayout.Offset(at):]; !old.Matches(content[:min(lsn(len(content)), old.End()-at)], at) {
+		content = content[tinyLayout.Offset(at):]
+		if !old.Matches(content[:min(lsn(len(content)), old.End()-at)], at) {
 			f.Fatalf("the WAL set aside at %s is not what was dropped", at)
 		}
 	}
@@ -33,7 +35,8 @@ func TestAForkBelowAnEarlierOneSetsAsideBothTimelines(t *testing.T) {
 	fork := f.store(100)
 	f.fork(f.store(2500))
 	f.store(100)
-	old, history := f.primary, f.History()
+	old := f.primary
+	history := f.History()
 	f.fork(fork)
 	f.expectSetAside(old, history, fork)
 	f.expectPrimarysWAL()
@@ -49,7 +52,8 @@ func TestARecordedLossSurvivesPowerLoss(t *testing.T) {
 	_, err := f.RecordLoss(fork)
 	f.must(err)
 	f.losePower()
-	old, history := f.primary, f.History()
+	old := f.primary
+	history := f.History()
 	f.promote(fork)
 	f.send()
 	f.must(f.tryFork())
@@ -58,19 +62,20 @@ func TestARecordedLossSurvivesPowerLoss(t *testing.T) {
 
 // asTheForkCommits runs work in the flush of the first mark after the history file's.
 func (f *fixture) asTheForkCommits(work func()) {
-	f.during(simdisk.SyncDir, walDir, func() { f.during(simdisk.Sync, markName, work) })
+	f.during(simdisk.SyncDir, format.WALDir, func() { f.during(simdisk.Sync, format.MarkName, work) })
 }
 
 func TestALogStartsOnADiskTooFullToSetWALAside(t *testing.T) {
 	f := startFixture(t)
 	fork := f.store(100)
 	f.store(100)
-	old, history := f.primary, f.History()
+	old := f.primary
+	history := f.History()
 	f.asTheForkCommits(f.fill)
 	f.fork(fork)
 	f.disk.Crash()
 	f.adopt(Open(f.options))
-	if _, err := f.disk.List(asideDir); err == nil {
+	if _, err := f.disk.List(format.AsideDir); err == nil {
 		t.Fatal("the disk was not full")
 	}
 	f.losePower()
@@ -81,10 +86,11 @@ func TestRetentionDuringAForkIsNotDamage(t *testing.T) {
 	f := startFixture(t)
 	fork := f.store(100)
 	f.store(2500)
-	f.must(f.tend())
+	f.must(f.maintain())
 	f.promote(fork)
-	f.during(simdisk.Open, walDir, func() { f.Forget(f.sent) })
-	if err := f.tryFork(); err == nil || !strings.Contains(err.Error(), "before the oldest WAL kept") || len(f.Damage()) > 0 {
+	f.during(simdisk.Open, format.WALDir, func() { f.Forget(f.sent) })
+	err := f.tryFork()
+	if err == nil || !strings.Contains(err.Error(), "before the oldest WAL kept") || len(f.Damage()) > 0 {
 		t.Fatalf("got %v; damage: %q", err, f.Damage())
 	}
 }
@@ -93,7 +99,7 @@ func TestPruningWaitsForALossToBeCounted(t *testing.T) {
 	f := startFixture(t)
 	fork := f.store(100)
 	end := f.store(2500)
-	f.during(simdisk.Open, walDir, f.dropOldWAL)
+	f.during(simdisk.Open, format.WALDir, f.dropOldWAL)
 	if loss, err := f.RecordLoss(fork); err != nil || int(loss.Commits) != commitsIn(f.primary, fork, end) {
 		t.Fatalf("got %+v, %v", loss, err)
 	}

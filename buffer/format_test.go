@@ -22,7 +22,8 @@ func optionsOn(fsys disk.FS) buffer.Options {
 func TestFormat1StillOpens(t *testing.T) {
 	t.Parallel()
 	dir := disk.Dir(t.TempDir())
-	if output, err := exec.Command("tar", "-xzf", "testdata/format-1.tar.gz", "-C", string(dir)).CombinedOutput(); err != nil {
+	unpack := exec.Command("tar", "-xzf", "testdata/format-1.tar.gz", "-C", string(dir))
+	if output, err := unpack.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	log, err := buffer.Open(optionsOn(dir))
@@ -33,8 +34,9 @@ func TestFormat1StillOpens(t *testing.T) {
 
 	s := log.State()
 	const want = "timeline 3 of 3, fenced false: 0/B00000 0/F00000 0/F0D9E8 0/F0D9E8 0/F0DAE8 0/F0DAE8"
-	if got := fmt.Sprintf("timeline %d of %d, fenced %t: %s %s %s %s %s %s",
-		s.Timeline, s.NewestTimeline, s.Fenced, s.Oldest, s.Sealed, s.Mark, s.Confirmed, s.Durable, s.Received); got != want {
+	got := fmt.Sprintf("timeline %d of %d, fenced %t: %s %s %s %s %s %s",
+		s.Timeline, s.NewestTimeline, s.Fenced, s.Oldest, s.Sealed, s.Mark, s.Confirmed, s.Durable, s.Received)
+	if got != want {
 		t.Fatalf("\n got %s\nwant %s", got, want)
 	}
 	if got := log.Layout(); got != (wal.Layout{SystemID: 7723166554239552059, SegmentSize: 1 << 20, PageSize: 8192}) {
@@ -44,7 +46,8 @@ func TestFormat1StillOpens(t *testing.T) {
 		t.Errorf("the losses are %+v", got)
 	}
 	const second = "1\t0/D0D748\tno recovery target specified\n"
-	for timeline, want := range map[uint32]string{2: second, 3: second + "\n2\t0/E000F8\tno recovery target specified\n"} {
+	const third = second + "\n2\t0/E000F8\tno recovery target specified\n"
+	for timeline, want := range map[uint32]string{2: second, 3: third} {
 		if got, err := log.HistoryFile(timeline); string(got) != want {
 			t.Errorf("the history of timeline %d is %q, %v", timeline, got, err)
 		}
@@ -63,7 +66,8 @@ func TestFormat1StillOpens(t *testing.T) {
 		}
 		digest.Write(p)
 	}
-	if got := fmt.Sprintf("%x", digest.Sum(nil)); got != "53a2ba49497b32f9699f35f71fb1c4c04df2c8537a5a12712a5d5c817c144f63" {
+	const wantDigest = "53a2ba49497b32f9699f35f71fb1c4c04df2c8537a5a12712a5d5c817c144f63"
+	if got := fmt.Sprintf("%x", digest.Sum(nil)); got != wantDigest {
 		t.Errorf("the WAL's digest is %s", got)
 	}
 }

@@ -12,6 +12,12 @@
 // Below the mark, any byte that fails its checksum is damage. Beyond it, the
 // first invalid record is a torn write and ends the log.
 //
+// Bytes enter as received, become durable when they are flushed here, and become
+// confirmed when the upstream says that it has flushed them. Those beyond
+// confirmed are the held tail, which alone can be retracted. The mark follows
+// confirmed and durable, and each segment that it passes is sealed: it gets its
+// sums and its final name.
+//
 // A Feed or Hints writes, one call at a time, and its caller then calls Flush.
 // Any number of Readers read, and none can hold up a writer. Nothing happens in
 // the background unless Run is running, so a test can take each step itself.
@@ -24,6 +30,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -57,27 +64,32 @@ type Log struct {
 	writeMu sync.Mutex
 	dirty   lsn   // the end of all that a write may have touched, even a failed one
 	feed    *Feed // changed under mu as well
-	checker source
+	// writerReader reads the log back for the writer.
+	writerReader blockReader
 
-	// tendMu is held to seal, prune or rearrange complete segments.
-	tendMu sync.Mutex
-	pruned lsn // no files are left below this
+	// maintainMu is held to seal, prune or rearrange complete segments.
+	maintainMu sync.Mutex
+	pruned     lsn // no files are left below this
 
-	// markMu is held to survey new WAL and to write the mark.
-	markMu   sync.Mutex
-	markFile disk.File
-	stored   mark
-	survey   survey
+	// markMu is held to checksum new WAL and to write the mark.
+	markMu      sync.Mutex
+	markFile    disk.File
+	stored      format.Mark
+	checksummer checksummer
 
 	// prepareMu is held to give a file the name of a future segment.
 	prepareMu sync.Mutex
 
 	// mu is never held across I/O.
-	mu        sync.Mutex
-	pos       positions
-	history   wal.History
-	catalog   catalog
-	sums      blockSums
+	mu      sync.Mutex
+	pos     positions
+	history wal.History
+	catalog format.Catalog
+	// sums cover the unsealed WAL, and mu guards every use of them. To add at
+	// their End takes markMu as well, to drop from their Start takes maintainMu,
+	// and to replace them takes both. So either holder may work on its own end
+	// of them while mu is free.
+	sums      format.Sums
 	prepared  lsn // every segment below this has its file
 	writable  []*segment
 	busyLanes [MaxFlushes]bool
@@ -85,8 +97,8 @@ type Log struct {
 	damage    map[string]string
 	err       error
 
-	wantMark, wantTend chan struct{}
-	failed             chan struct{}
+	wantMark, wantMaintenance chan struct{}
+	failed                    chan struct{}
 }
 
 // State is one consistent view of a log. Positions are ends of ranges, on Timeline.
@@ -117,9 +129,10 @@ func (l *Log) State() State {
 	p := &l.pos
 	return State{
 		Timeline: l.history.Timeline, NewestTimeline: p.newestTimeline, Fenced: p.fenced(),
-		Oldest: p.oldest, Sealed: l.sums.start, Mark: p.mark, Confirmed: p.confirmed, Durable: p.durable,
+		Oldest: p.oldest, Sealed: l.sums.Start, Mark: p.mark, Confirmed: p.confirmed, Durable: p.durable,
 		Received: p.received, Vouched: p.vouched(), Released: p.released,
-		ConfirmedBytes: p.confirmedBytes, EarlyBytes: p.earlyBytes, RetractedBytes: p.retractedBytes, Retractions: p.retractions,
+		ConfirmedBytes: p.confirmedBytes, EarlyBytes: p.earlyBytes,
+		RetractedBytes: p.retractedBytes, Retractions: p.retractions,
 	}
 }
 
@@ -162,31 +175,40 @@ func (l *Log) fail(cause error) error {
 	return l.err
 }
 
-// Close flushes the log and its mark and releases its files. Run must have
+// failIfSync stops the log if err is a failed flush. Other errors may pass, so they are only returned.
+func (l *Log) failIfSync(err error) error {
+	if disk.IsFailedSync(err) {
+		return l.fail(err)
+	}
+	return err
+}
+
+// Close flushes the log and its mark and closes its files. Run must have
 // returned, and every Reader must be closed.
 func (l *Log) Close() error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	err := l.settle()
+	err := l.flushAndMark()
 	l.mu.Lock()
 	if l.err == nil {
 		l.err = errClosed
 	}
 	l.mu.Unlock()
-	l.release()
+	l.closeFiles()
 	return err
 }
 
-func (l *Log) release() {
-	l.retireSegments(^lsn(0))
-	l.checker.close()
-	l.survey.source.close()
+func (l *Log) closeFiles() {
+	l.retireSegments(endOfLog)
+	l.writerReader.close()
+	l.checksummer.blocks.close()
 	if l.markFile != nil {
 		l.markFile.Close()
 	}
 	l.ring.close()
 }
 
+// signal wakes a loop of Run, and never waits.
 func signal(want chan struct{}) {
 	select {
 	case want <- struct{}{}:

@@ -1,6 +1,9 @@
 package buffer
 
-import "github.com/walproxy/walproxy/internal/wal"
+import (
+	"github.com/walproxy/walproxy/buffer/internal/format"
+	"github.com/walproxy/walproxy/internal/wal"
+)
 
 // positions is the log's state machine. It does no I/O: the caller reports each
 // step once the disk has taken it. At all times
@@ -29,7 +32,8 @@ type fence struct {
 	newestTimeline uint32
 	// fencedTimeline, unless zero, shuts out every upstream up to that timeline.
 	fencedTimeline uint32
-	released       lsn
+	// released is the end of the held tail that a handover let out, or zero.
+	released lsn
 }
 
 func (f fence) fenced() bool { return f.fencedTimeline != 0 }
@@ -41,11 +45,22 @@ type flushTicket struct {
 }
 
 // restart sets the positions after recovery has made everything up to end durable.
-func (p *positions) restart(m mark, end lsn) {
-	p.oldest, p.mark, p.anchor, p.confirmed = m.Oldest, m.LSN, m.Anchor, m.LSN
-	p.received, p.durable, p.flushing, p.recovered = end, end, end, end
-	p.fence = fence{m.NewestTimeline, m.FencedTimeline, m.Released}
+func (p *positions) restart(m format.Mark, end lsn) {
+	p.noteMark(m)
+	p.oldest = m.Oldest
+	p.confirmed = m.LSN
+	p.received = end
+	p.durable = end
+	p.flushing = end
+	p.recovered = end
 	p.epoch++
+}
+
+// noteMark records a mark that is durable.
+func (p *positions) noteMark(m format.Mark) {
+	p.mark = m.LSN
+	p.anchor = m.Anchor
+	p.fence = fence{m.NewestTimeline, m.FencedTimeline, m.Released}
 }
 
 // confirm records that the upstream has flushed the bytes held up to end, of
@@ -110,4 +125,5 @@ func (p *positions) acknowledgeable() lsn {
 // markHoldsBack reports that an acknowledgement is waiting for the mark.
 func (p *positions) markHoldsBack() bool { return p.acknowledgeable() < min(p.confirmed, p.durable) }
 
+// vouched is the end of all that may ever have been acknowledged, before a restart or since.
 func (p *positions) vouched() lsn { return max(p.confirmed, p.recovered) }

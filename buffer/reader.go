@@ -38,14 +38,14 @@ type ReaderOptions struct {
 
 // Reader follows the log for one stream. Next, Read, Lend and Close are for one goroutine.
 type Reader struct {
-	source   source
+	blocks   blockReader
 	timeline uint32
 	start    lsn
 	window   lsn
 
 	// Guarded by Log.mu. told is the end of what was handed out as confirmed, and next of all.
-	told, next lsn
-	released   bool
+	told, next   lsn
+	seesReleased bool
 	// needed is the start of the last step, which may still be being read.
 	needed lsn
 	// cut is the lowest position from which bytes left the log since the last step.
@@ -56,9 +56,15 @@ const notCut = ^uint64(0)
 
 // NewReader starts a Reader. It may be ahead of the log, and then waits for it.
 func (l *Log) NewReader(options ReaderOptions) *Reader {
-	r := &Reader{timeline: options.Timeline, start: options.Start, window: lsn(options.Window)}
-	r.told, r.next, r.needed = r.start, r.start, r.start
-	r.source.log, r.source.who = l, options.Who
+	r := &Reader{
+		blocks:   blockReader{log: l, who: options.Who},
+		timeline: options.Timeline,
+		window:   lsn(options.Window),
+		start:    options.Start,
+		told:     options.Start,
+		next:     options.Start,
+		needed:   options.Start,
+	}
 	r.cut.Store(notCut)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -68,8 +74,8 @@ func (l *Log) NewReader(options ReaderOptions) *Reader {
 
 // Close lets go of the Reader's file and of the WAL that it needs.
 func (r *Reader) Close() {
-	l := r.source.log
-	r.source.close()
+	l := r.blocks.log
+	r.blocks.close()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.readers, r)
@@ -97,15 +103,15 @@ func (l *Log) cutReaders(at lsn) {
 
 // AllowReleased says whether this Reader gets the tail that a handover released, as if it were confirmed.
 func (r *Reader) AllowReleased(allow bool) {
-	l := r.source.log
+	l := r.blocks.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	r.released = allow
+	r.seesReleased = allow
 }
 
 // Bytes returns how much the Reader got from memory and from files.
 func (r *Reader) Bytes() (memory, file uint64) {
-	return r.source.memoryBytes.Load(), r.source.fileBytes.Load()
+	return r.blocks.memoryBytes.Load(), r.blocks.fileBytes.Load()
 }
 
 // Next returns the next step and counts it as sent. Its bytes end at or before
@@ -113,64 +119,88 @@ func (r *Reader) Bytes() (memory, file uint64) {
 // where a standby can bear a pause: at a page's end, or where the upstream did.
 // It fails with ErrRetracted if the log lost bytes that it gave as confirmed.
 func (r *Reader) Next(size int) (Step, error) {
-	l := r.source.log
+	l := r.blocks.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	limit, ended := l.history.Shared(r.timeline)
-	// A new log begins at a segment's start, which may come before its timeline does.
-	if ended = ended && limit <= l.pos.confirmed; !ended {
-		if limit = l.pos.confirmed; r.released && r.timeline == l.history.Timeline {
-			limit = max(limit, l.pos.released)
-		}
-	}
+	limit, ended := r.limit()
 	step := Step{From: r.next, To: r.next, Limit: limit}
 	stop := r.next - r.next%lsn(size) + lsn(size)
 	r.needed = r.next
-	switch cut := lsn(r.cut.Swap(notCut)); {
-	case cut < r.next && cut >= r.told:
-		step.Kind, step.To, r.next = Retract, cut, cut
+	cut := lsn(r.cut.Swap(notCut))
+
+	// The client has start..told as confirmed and told..next as early, and may have
+	// up to limit as confirmed. What it has is put right before it gets more. For a
+	// stock client told and next are equal, so the cases about early bytes never arise.
+	hasEarly := r.told < r.next
+	switch {
+	case r.told <= cut && cut < r.next:
+		// Only early bytes have left the log, and those can be taken back.
+		r.next = cut
+		step.Kind, step.To = Retract, cut
 	case cut < r.told && r.told > r.start && (!ended || cut < limit):
+		// Bytes that it has as confirmed have left the log. That does no harm if it has
+		// had none yet, or if they lie beyond its timeline's end, of which it will hear.
 		return Step{}, ErrRetracted
-	case r.told < r.next && r.next < limit && r.next != l.layout.PageStart(r.next):
+	case hasEarly && r.next < limit && r.next != l.layout.PageStart(r.next):
 		// Early bytes may stop anywhere, as after a retraction. The next proxy's
 		// standbys would pause where they are confirmed, so finish the page first.
 		r.next = min(limit, l.layout.PageStart(r.next)+lsn(l.layout.PageSize))
 		step.Kind, step.To = Early, r.next
-	case r.told < min(limit, r.next):
+	case hasEarly && r.told < limit:
+		// Early bytes have been confirmed since, and need not be sent again.
 		r.told = min(limit, r.next)
 		step.Kind, step.To = Confirm, r.told
 	case r.next < limit:
-		step.Kind, step.To = Confirmed, min(limit, stop)
-		r.told, r.next = step.To, step.To
+		r.next = min(limit, stop)
+		r.told = r.next
+		step.Kind, step.To = Confirmed, r.next
 	case ended:
 		step.Kind = Ended
 	case r.window > 0 && r.told == limit && r.timeline == l.history.Timeline:
+		// It has all that is confirmed, so it may have the held tail, within its window.
 		if to := min(l.pos.received, stop, l.layout.PageStart(r.told+r.window)); to > r.next {
-			step.Kind, step.To, r.next = Early, to, to
+			r.next = to
+			step.Kind, step.To = Early, to
 		}
 	}
 	return step, nil
 }
 
+// limit returns how far the Reader may go in confirmed WAL, and whether its
+// timeline ends there. It needs Log.mu.
+func (r *Reader) limit() (limit lsn, ended bool) {
+	l := r.blocks.log
+	// A new log begins at a segment's start, which may come before its timeline
+	// does. So an ancestor's end may be yet to be confirmed.
+	if end, isAncestor := l.history.Shared(r.timeline); isAncestor && end <= l.pos.confirmed {
+		return end, true
+	}
+	if r.seesReleased && r.timeline == l.history.Timeline {
+		return max(l.pos.confirmed, l.pos.released), false
+	}
+	return l.pos.confirmed, false
+}
+
 // Read fills p with bytes of the last step. After ErrRetracted, the step counts
 // as sent only up to at, and Next says how the stream goes on.
 func (r *Reader) Read(p []byte, at pglogrepl.LSN) error {
-	l := r.source.log
+	l := r.blocks.log
 	if !r.InMemory(at) && at < l.State().Oldest {
 		return ErrRemoved
 	}
-	fileBytes := r.source.fileBytes.Load()
-	err := r.source.read(p, at)
+	fileBytes := r.blocks.fileBytes.Load()
+	err := r.blocks.read(p, at)
 	if err != nil && r.cut.Load() != notCut { // a fork may have just replaced the file
-		err = r.source.read(p, at)
+		err = r.blocks.read(p, at)
 	}
 	switch {
 	case r.cut.Load() < uint64(at)+uint64(len(p)):
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		r.told, r.next = min(r.told, at), min(r.next, at)
+		r.told = min(r.told, at)
+		r.next = min(r.next, at)
 		return ErrRetracted
-	case (err != nil || r.source.fileBytes.Load() > fileBytes) && at < l.State().Oldest:
+	case (err != nil || r.blocks.fileBytes.Load() > fileBytes) && at < l.State().Oldest:
 		// Its file may have been recycled meanwhile, and a block that had no sum yet would not show it.
 		return ErrRemoved
 	}
@@ -179,7 +209,7 @@ func (r *Reader) Read(p []byte, at pglogrepl.LSN) error {
 
 // InMemory reports whether the ring holds a position just now.
 func (r *Reader) InMemory(at pglogrepl.LSN) bool {
-	return r.source.log.ring.view(at, 0, func([]byte, *chunk, int64) {})
+	return r.blocks.log.ring.view(at, 0, func([]byte, *chunk, int64) {})
 }
 
 // Lend offers up to size bytes of the last step to send, as a range of a file
@@ -187,15 +217,16 @@ func (r *Reader) InMemory(at pglogrepl.LSN) bool {
 // the kernel may keep referring to them, and they will never change. Lend
 // reports false if the bytes must be copied with Read instead.
 func (r *Reader) Lend(at pglogrepl.LSN, size int, send func(fd int, offset int64, size int) int) bool {
-	l := r.source.log
+	l := r.blocks.log
 	if l.ring.fd < 0 || at+lsn(size) > l.State().Confirmed {
 		return false
 	}
 	lent := false
 	l.ring.view(at, size, func(p []byte, c *chunk, offset int64) {
-		if lent = r.cut.Load() == notCut; lent {
+		lent = r.cut.Load() == notCut
+		if lent {
 			c.lent.Store(true)
-			r.source.countMemory(send(l.ring.fd, offset, len(p)))
+			r.blocks.countMemory(send(l.ring.fd, offset, len(p)))
 		}
 	})
 	return lent

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/testing/simdisk"
 )
 
@@ -55,13 +56,15 @@ func TestAChainConfirmsOnlyWhereAStandbyMayPause(t *testing.T) {
 	var last Step
 	drain := func() {
 		for step := f.next(r); step.Kind != Wait; step = f.next(r) {
-			if last = step; (step.Kind == Confirm || step.Kind == Confirmed) && !f.primary.IsCut(step.To) {
+			last = step
+			if (step.Kind == Confirm || step.Kind == Confirmed) && !f.primary.IsCut(step.To) {
 				t.Fatalf("%+v ends neither a record nor a page", step)
 			}
 		}
 	}
 	f.rewriteTail(drain)
-	if drain(); last.To != f.sent || last.Kind == Early {
+	drain()
+	if last.To != f.sent || last.Kind == Early {
 		t.Fatalf("the stream ended with %+v, and %s is confirmed", last, f.sent)
 	}
 }
@@ -72,7 +75,7 @@ func TestASlowReadOfAFileThatIsRecycledFails(t *testing.T) {
 	f.send() // with no mark yet, so no sums
 	r := f.NewReader(ReaderOptions{Timeline: 1, Start: f.primary.Start})
 	step := f.next(r)
-	f.during(simdisk.Read, walDir, func() {
+	f.during(simdisk.Read, format.WALDir, func() {
 		f.store(200)
 		f.dropOldWAL()
 		f.store(3000)

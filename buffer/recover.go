@@ -2,10 +2,10 @@ package buffer
 
 import (
 	"errors"
-	"io/fs"
 
 	"go.uber.org/zap"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/iostat"
 	"github.com/walproxy/walproxy/internal/wal"
@@ -16,12 +16,13 @@ import (
 // nothing until it has found them sound.
 func (l *Log) recover() error {
 	m := l.stored
-	history, err := l.catalog.history(l.fs, m.Timeline)
+	history, err := l.catalog.History(l.fs, m.Timeline)
 	if err != nil {
 		return err
 	}
-	l.history, l.sums = history, blockSums{start: m.Sealed, end: m.Sealed}
-	reader := &source{log: l, who: iostat.Recovery}
+	l.history = history
+	l.sums = format.SumsFrom(m.Sealed)
+	reader := &blockReader{log: l, who: iostat.Recovery}
 	defer reader.close()
 	if err := l.verifyUnsealed(reader); err != nil {
 		return err
@@ -36,9 +37,9 @@ func (l *Log) recover() error {
 		return err
 	}
 	if end < m.Released {
-		return disk.Damaged(l.fs, l.partialPath(end), "its WAL ends at %s, before the %s that a handover released", end, m.Released)
+		return format.ShortOfRelease(l.fs, l.partialPath(end), end, m.Released)
 	}
-	if err := l.tidy(end); err != nil {
+	if err := l.cleanUp(end); err != nil {
 		return err
 	}
 	if err := l.secureTail(reader, end); err != nil {
@@ -46,24 +47,25 @@ func (l *Log) recover() error {
 	}
 	l.pos.restart(m, end)
 	l.pos.recovered = vouched
-	l.options.Logger.Info("recovered the log", zap.Uint32("timeline", m.Timeline), zap.Stringer("oldest_lsn", m.Oldest),
+	l.options.Logger.Info("recovered the log",
+		zap.Uint32("timeline", m.Timeline), zap.Stringer("oldest_lsn", m.Oldest),
 		zap.Stringer("confirmed_lsn", m.LSN), zap.Stringer("received_lsn", end))
 	return l.resumeAt(reader, end)
 }
 
 // verifyUnsealed checks the bytes for which the mark holds the only checksum.
-func (l *Log) verifyUnsealed(reader *source) error {
+func (l *Log) verifyUnsealed(reader *blockReader) error {
 	m := l.stored
 	err := reader.each(m.Sealed, m.LSN, func(p []byte, _ lsn) error {
 		l.addSum(p)
 		return nil
 	})
-	if err != nil || l.sums.total() == m.Sum {
+	if err != nil || l.sums.Total() == m.Sum {
 		return err
 	}
-	name := reader.name
+	name := reader.path
 	if name == "" {
-		name = markName
+		name = format.MarkName
 	}
 	return disk.Damaged(l.fs, name, "the WAL from %s to %s fails the checksum in the mark", m.Sealed, m.LSN)
 }
@@ -71,7 +73,12 @@ func (l *Log) verifyUnsealed(reader *source) error {
 // findEnd returns the end of the valid records that follow the mark. They may
 // hold acknowledged commits, so they are kept until something disproves them.
 // The bytes up to trusted are known to have been flushed.
-func (l *Log) findEnd(reader *source, trusted lsn) (lsn, error) {
+//
+// The mark may lie within a record, so the scan starts at its anchor. It goes a
+// segment at a time, and stops at a missing file, at the first invalid byte,
+// which is a torn write or the log's end, or at filler that may not have been
+// flushed. The result is never below the mark. Only a failure to read is an error.
+func (l *Log) findEnd(reader *blockReader, trusted lsn) (lsn, error) {
 	m := l.stored
 	scanner := wal.NewScanner(l.layout, m.Timeline, m.Anchor)
 	end := m.LSN
@@ -80,18 +87,20 @@ func (l *Log) findEnd(reader *source, trusted lsn) (lsn, error) {
 	if m.Anchor > m.LSN || (m.Opening && trusted == m.LSN) {
 		return end, nil
 	}
-	var stopped error
+	stopped := false
 	visit := func(record *wal.Record) bool {
-		// Nothing shows whether the filler after a switch reached the disk. No
+		// The scanner's End passes the record's only by the filler after a switch.
+		// Nothing shows whether that reached the disk, so it counts up to trusted. No
 		// commit beyond it was acknowledged: the mark would have got there first.
 		if scanner.End() > max(record.End, trusted) {
-			end, stopped = max(end, record.End, min(trusted, scanner.End())), wal.ErrEnd
+			end = max(end, record.End, min(trusted, scanner.End()))
+			stopped = true
 			return false
 		}
 		end = max(end, scanner.End())
 		return true
 	}
-	for stopped == nil {
+	for !stopped {
 		at := scanner.Pos()
 		if at >= m.LSN {
 			if exists, err := l.hasPartial(at); err != nil || !exists {
@@ -100,9 +109,9 @@ func (l *Log) findEnd(reader *source, trusted lsn) (lsn, error) {
 		}
 		err := reader.each(at, l.layout.NextSegment(at), func(p []byte, _ lsn) error {
 			if invalid := scanner.Feed(p, visit); invalid != nil {
-				stopped = invalid
+				stopped = true
 			}
-			if stopped != nil {
+			if stopped {
 				return errStop
 			}
 			return nil
@@ -116,26 +125,24 @@ func (l *Log) findEnd(reader *source, trusted lsn) (lsn, error) {
 
 // hasPartial reports whether the segment at a position has a file, which must then be whole.
 func (l *Log) hasPartial(at lsn) (bool, error) {
-	file, err := l.fs.Open(l.partialPath(at), disk.Read)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	if err != nil {
+	exists, err := disk.Exists(l.fs, l.partialPath(at))
+	if err != nil || !exists {
 		return false, err
 	}
-	file.Close()
-	return true, l.checkSize(l.partialPath(at))
+	return true, format.CheckSize(l.fs, l.layout, l.partialPath(at))
 }
 
 // secureTail makes the recovered tail durable, and erases the rest of its last
 // segment: stale records there could otherwise join up with new ones. The tail
 // is written again because, after a failed flush, the page cache can hold bytes
 // that are marked clean and were never stored.
-func (l *Log) secureTail(reader *source, end lsn) error {
+func (l *Log) secureTail(reader *blockReader, end lsn) error {
 	for at := l.stored.LSN; l.layout.SegmentStart(at) <= end; at = l.layout.NextSegment(at) {
-		if exists, err := l.hasPartial(at); err != nil {
+		exists, err := l.hasPartial(at)
+		if err != nil {
 			return err
-		} else if !exists && l.layout.Offset(at) == 0 {
+		}
+		if !exists && l.layout.Offset(at) == 0 {
 			break
 		}
 		if err := l.secureSegment(reader, at, min(end, l.layout.NextSegment(at))); err != nil {
@@ -147,7 +154,8 @@ func (l *Log) secureTail(reader *source, end lsn) error {
 	return nil
 }
 
-func (l *Log) secureSegment(reader *source, from, to lsn) error {
+// secureSegment writes from..to again, zeroes the rest of their segment, and flushes it.
+func (l *Log) secureSegment(reader *blockReader, from, to lsn) error {
 	file, err := disk.OpenRequired(l.fs, l.partialPath(from), disk.Write)
 	if err != nil {
 		return err
@@ -159,29 +167,36 @@ func (l *Log) secureSegment(reader *source, from, to lsn) error {
 	if err != nil {
 		return err
 	}
-	if err := l.writeZeros(iostat.Recovery, file, int64(to-l.layout.SegmentStart(from)), l.layout.SegmentSize); err != nil {
+	used := int64(to - l.layout.SegmentStart(from))
+	if err := l.writeZeros(iostat.Recovery, file, used, l.layout.SegmentSize); err != nil {
 		return err
 	}
 	return l.syncFile(iostat.Recovery, file)
 }
 
-// resumeAt readies the writer and the survey to go on from the stored mark, and
-// loads its segment into the ring, since clients reconnect at a segment's start.
-func (l *Log) resumeAt(reader *source, end lsn) error {
+// resumeAt readies the writer and the checksummer to go on from the stored mark.
+func (l *Log) resumeAt(reader *blockReader, end lsn) error {
 	m := l.stored
-	l.dirty, l.pruned = end, m.Oldest
-	l.survey.scanner = wal.NewScanner(l.layout, m.Timeline, m.Anchor)
+	l.dirty = end
+	l.pruned = m.Oldest
+	l.checksummer.scanner = wal.NewScanner(l.layout, m.Timeline, m.Anchor)
 	err := reader.each(m.Anchor, m.LSN, func(p []byte, at lsn) error {
-		_ = l.scanPast(&l.survey.scanner, p, at, nil) // the survey reported it the first time
+		_ = l.scanPast(&l.checksummer.scanner, p, at, nil) // the checksummer reported it the first time
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	signal(l.wantTend)
-	from := max(l.layout.SegmentStart(m.LSN), end-min(end, lsn(l.options.Memory)))
-	// The ring would answer for a block as soon as it held the one before.
-	block, scratch := blockSize(l.layout), blockPool.Get().(*[64 << 10]byte)
+	signal(l.wantMaintenance)
+	return l.loadRing(reader, end)
+}
+
+// loadRing starts at the mark's segment, since clients reconnect at a segment's start.
+func (l *Log) loadRing(reader *blockReader, end lsn) error {
+	from := max(l.layout.SegmentStart(l.stored.LSN), end-min(end, lsn(l.options.Memory)))
+	// This bypasses the ring, which would answer for a block as soon as it had the one before.
+	block := format.BlockSize(l.layout)
+	scratch := blockPool.Get().(*[format.MaxBlockSize]byte)
 	defer blockPool.Put(scratch)
 	for at := from - from%block; at < end; at += block {
 		p := scratch[:min(block, end-at)]

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"testing"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/testing/walgen"
 )
@@ -37,9 +38,9 @@ func TestRecoveryKeepsNoTornPartOfTheRecordThatOpensALog(t *testing.T) {
 func TestAcknowledgedWALSurvivesEvenIfItDoesNotParse(t *testing.T) {
 	f := startFixture(t)
 	f.must(f.feed.Flushed(f.sent, bytes.Repeat([]byte{1}, 256)))
-	f.must(f.settle())
+	f.must(f.flushAndMark())
 	f.must(f.feed.Flushed(f.sent+256, bytes.Repeat([]byte{1}, 256)))
-	f.must(f.flush(0))
+	f.must(f.flushLane(0))
 	_, acknowledged := f.feed.Positions()
 	f.losePower()
 	if kept := f.State().Received; acknowledged < f.primary.Start+256 || kept < acknowledged {
@@ -50,14 +51,15 @@ func TestAcknowledgedWALSurvivesEvenIfItDoesNotParse(t *testing.T) {
 func TestAMissingSegmentCanBePutBack(t *testing.T) {
 	f := startFixture(t)
 	f.store(3500)
-	f.must(f.tend())
+	f.must(f.maintain())
 	f.must(f.advanceMark())
-	path := walDir + "/" + tinyLayout.SegmentName(1, f.primary.Start)
+	path := format.WALPath(tinyLayout.SegmentName(1, f.primary.Start))
 	content, err := disk.ReadFile(f.disk, path)
 	f.must(err)
 	f.must(f.disk.Remove(path))
-	f.must(f.disk.SyncDir(walDir))
-	if f.losePower(); len(f.Damage()) != 1 {
+	f.must(f.disk.SyncDir(format.WALDir))
+	f.losePower()
+	if len(f.Damage()) != 1 {
 		t.Fatalf("damage: %q", f.Damage())
 	}
 	f.must(disk.WriteFile(f.disk, path, content))

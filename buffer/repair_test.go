@@ -35,7 +35,8 @@ func readFiles(t testing.TB, fsys disk.FS, dirs ...string) storedFiles {
 	for _, dir := range dirs {
 		names, _ := fsys.List(dir) // none, if it is missing
 		for _, name := range names {
-			if name = path.Join(dir, name); !slices.Contains([]string{"wal", "sums", "set-aside"}, path.Base(name)) {
+			name = path.Join(dir, name)
+			if !slices.Contains([]string{"wal", "sums", "set-aside"}, path.Base(name)) {
 				content, err := disk.ReadFile(fsys, name)
 				must(t, err)
 				files[name] = content
@@ -47,7 +48,9 @@ func readFiles(t testing.TB, fsys disk.FS, dirs ...string) storedFiles {
 
 func (files storedFiles) onDisk(t testing.TB, seed uint64) *simdisk.Disk {
 	d := simdisk.New(rand.New(rand.NewPCG(seed, 0)))
-	must(t, errors.Join(d.MakeDir("wal"), d.MakeDir("sums"), d.SyncDir(".")))
+	must(t, d.MakeDir("wal"))
+	must(t, d.MakeDir("sums"))
+	must(t, d.SyncDir("."))
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		must(t, disk.WriteFile(d, name, files[name]))
 	}
@@ -62,8 +65,10 @@ type soundLog struct {
 }
 
 func makeSoundLog(t testing.TB) soundLog {
-	layout, random := wal.Layout{SystemID: 7, SegmentSize: 2048, PageSize: 256}, rand.New(rand.NewPCG(1, 1))
-	stream, dir := walgen.New(layout, 1, 0x10000), disk.Dir(t.TempDir())
+	layout := wal.Layout{SystemID: 7, SegmentSize: 2048, PageSize: 256}
+	random := rand.New(rand.NewPCG(1, 1))
+	stream := walgen.New(layout, 1, 0x10000)
+	dir := disk.Dir(t.TempDir())
 	grow := func(size wal.LSN) {
 		for goal := stream.End() + size; stream.End() < goal; {
 			stream.Append(walgen.Commit, walgen.HeaderSize+random.IntN(300), byte(random.Uint32()))
@@ -114,7 +119,8 @@ func (s soundLog) serve(t testing.TB, fsys disk.FS) (state buffer.State, refused
 		return state, 0, err
 	}
 	defer log.Close()
-	state, page := log.State(), wal.LSN(s.stream.Layout.PageSize)
+	state = log.State()
+	page := wal.LSN(s.stream.Layout.PageSize)
 	if state.Confirmed > max(s.confirmed, s.stream.Layout.SegmentStart(s.stream.End())) {
 		t.Fatalf("%s is confirmed, and only %s was", state.Confirmed, s.confirmed)
 	}
@@ -172,7 +178,7 @@ func requireNothingDeleted(t testing.TB, before storedFiles, d *simdisk.Disk) {
 	}
 	after := slices.Collect(maps.Values(readFiles(t, d, dirs...)))
 	for name, content := range before {
-		_, _, isSegment := wal.Layout{SegmentSize: 2048}.ParseSegmentName(strings.TrimSuffix(path.Base(name), wal.PartialSuffix))
+		isSegment := wal.IsSegmentName(strings.TrimSuffix(path.Base(name), wal.PartialSuffix))
 		spare := isSegment && len(content)-bytes.Count(content, []byte{0}) <= 1
 		if !spare && !slices.ContainsFunc(after, func(kept []byte) bool { return bytes.Equal(kept, content) }) {
 			t.Fatalf("%s is no longer anywhere", name)
@@ -186,7 +192,8 @@ func TestRepairOfEachFile(t *testing.T) {
 	if report, err := s.repair(s.files.onDisk(t, 0)); report != "" || err != nil {
 		t.Fatalf("a sound log gives %q, %v", report, err)
 	}
-	layout, random := s.stream.Layout, rand.New(rand.NewPCG(2, 2))
+	layout := s.stream.Layout
+	random := rand.New(rand.NewPCG(2, 2))
 	for _, name := range slices.Sorted(maps.Keys(s.files)) {
 		_, start, _ := layout.ParseSegmentName(strings.TrimSuffix(path.Base(name), wal.PartialSuffix))
 		isSegment := start != 0 && path.Dir(name) == "wal"
@@ -194,8 +201,10 @@ func TestRepairOfEachFile(t *testing.T) {
 			continue // its loss looks like a crash
 		}
 		for _, harm := range []string{"missing", "truncated", "flipped"} {
-			files, offset := maps.Clone(s.files), random.IntN(min(len(s.files[name]), 900))
-			switch files[name] = bytes.Clone(files[name]); harm {
+			files := maps.Clone(s.files)
+			offset := random.IntN(min(len(s.files[name]), 900))
+			files[name] = bytes.Clone(files[name])
+			switch harm {
 			case "missing":
 				delete(files, name)
 			case "truncated":
@@ -209,7 +218,8 @@ func TestRepairOfEachFile(t *testing.T) {
 				}
 				for _, calls := range []int{1000, random.IntN(30)} {
 					d := files.onDisk(t, uint64(calls))
-					if report := s.repairAfterPowerLoss(t, d, calls); calls == 1000 && !strings.Contains(report, strings.TrimSuffix(name, wal.PartialSuffix)) {
+					report := s.repairAfterPowerLoss(t, d, calls)
+					if calls == 1000 && !strings.Contains(report, strings.TrimSuffix(name, wal.PartialSuffix)) {
 						t.Fatalf("the report does not name it:\n%s", report)
 					}
 					requireNothingDeleted(t, files, d)
@@ -222,8 +232,10 @@ func TestRepairOfEachFile(t *testing.T) {
 					state, refused, err := s.serve(t, d)
 					must(t, err)
 					whole := state.Received == s.stream.End() || strings.HasSuffix(name, wal.PartialSuffix)
-					if refused > 0 || state.Timeline != 3 || state.Oldest != s.stream.Start || state.Confirmed < layout.SegmentStart(s.confirmed) || !whole {
-						t.Fatalf("after power loss at call %d, %d pages are refused and the log is %+v", calls, refused, state)
+					inPlace := state.Timeline == 3 && state.Oldest == s.stream.Start
+					if refused > 0 || !inPlace || state.Confirmed < layout.SegmentStart(s.confirmed) || !whole {
+						t.Fatalf("after power loss at call %d, %d pages are refused and the log is %+v",
+							calls, refused, state)
 					}
 				}
 			})
@@ -239,21 +251,24 @@ func TestRepairKeepsAFenceAndTakesACopyOfTheLastSegment(t *testing.T) {
 	must(t, err)
 	must(t, log.Fence(3))
 	released, err := log.Release()
-	must(t, errors.Join(err, log.Close()))
+	must(t, err)
+	must(t, log.Close())
 	name := "wal/" + s.stream.Layout.SegmentName(3, s.confirmed)
 	must(t, disk.WriteFile(d, name+wal.PartialSuffix, []byte("junk")))
 
 	lost := readFiles(t, d, ".", "wal", "sums").onDisk(t, 0)
 	report, err := s.repair(lost)
 	must(t, err)
-	if state, _, err := s.serve(t, lost); err != nil || !state.Fenced || !strings.Contains(report, "that a handover released") {
+	state, _, err := s.serve(t, lost)
+	if err != nil || !state.Fenced || !strings.Contains(report, "that a handover released") {
 		t.Errorf("without a copy: %+v, %v, after\n%s", state, err, report)
 	}
 
 	must(t, disk.WriteFile(d, name, s.files[name+wal.PartialSuffix]))
 	report, err = s.repair(d)
 	must(t, err)
-	if state, _, err := s.serve(t, d); err != nil || !state.Fenced || state.Confirmed != s.confirmed || state.Released != released {
+	state, _, err = s.serve(t, d)
+	if err != nil || !state.Fenced || state.Confirmed != s.confirmed || state.Released != released {
 		t.Errorf("with a copy: %+v, %v, after\n%s", state, err, report)
 	}
 }
@@ -265,7 +280,9 @@ func FuzzStoredState(f *testing.F) {
 	f.Add(uint8(0), uint16(30), uint8(0), uint8(1), uint16(40), uint8(0), false)
 	f.Add(uint8(1), uint16(34), uint8(1), uint8(9), uint16(400), uint8(255), true)
 	f.Add(uint8(3), uint16(0), uint8(255), uint8(14), uint16(700), uint8(8), false)
-	f.Fuzz(func(t *testing.T, file1 uint8, offset1 uint16, flip1, file2 uint8, offset2 uint16, flip2 uint8, forge bool) {
+	f.Fuzz(func(t *testing.T,
+		file1 uint8, offset1 uint16, flip1, file2 uint8, offset2 uint16, flip2 uint8, forge bool,
+	) {
 		files := maps.Clone(s.files)
 		harm := func(name string, offset uint16, flip byte) {
 			content := bytes.Clone(files[name])
@@ -282,7 +299,8 @@ func FuzzStoredState(f *testing.F) {
 		harm(first, offset1, flip1)
 		if _, body, found := bytes.Cut(files[first], []byte("\n")); forge && found {
 			const format = "walproxy 1 "
-			files[first] = fmt.Appendf(nil, "%s%08x\n%s", format, disk.Checksum(disk.Checksum(0, []byte(format)), body), body)
+			sum := disk.Checksum(disk.Checksum(0, []byte(format)), body)
+			files[first] = fmt.Appendf(nil, "%s%08x\n%s", format, sum, body)
 		}
 		harm(names[int(file2)%len(names)], offset2, flip2)
 

@@ -2,7 +2,6 @@ package buffer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -18,7 +17,7 @@ const (
 	minSharedChunk = 64 << 10
 )
 
-// ring holds the newest bytes of the log. It lives in a memory file, outside
+// ring has the newest bytes of the log. It lives in a memory file, outside
 // the garbage collector's view, so that sendfile can pass its pages to sockets
 // by reference.
 //
@@ -40,6 +39,7 @@ type chunk struct {
 }
 
 func newRing(size int64) (*ring, error) {
+	// A power of two that gives at least eight chunks, so that reusing one drops little.
 	chunkSize := min(maxChunk, int64(1)<<(bits.Len64(uint64(size/8))-1))
 	r := &ring{fd: -1, chunkSize: lsn(chunkSize), chunks: make([]chunk, size/chunkSize)}
 	size -= size % chunkSize
@@ -51,11 +51,13 @@ func newRing(size int64) (*ring, error) {
 	if err != nil {
 		return nil, fmt.Errorf("creating the memory ring: %w", err)
 	}
-	if err = unix.Ftruncate(fd, size); err == nil {
+	err = unix.Ftruncate(fd, size)
+	if err == nil {
 		r.memory, err = unix.Mmap(fd, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("mapping a memory ring of %d bytes: %w", size, err), unix.Close(fd))
+		_ = unix.Close(fd) // nothing depends on it
+		return nil, fmt.Errorf("mapping a memory ring of %d bytes: %w", size, err)
 	}
 	// A hole punched in part of a huge page may zero it in place, under a socket.
 	// The advice fails only on kernels that have no huge pages.
@@ -66,7 +68,9 @@ func newRing(size int64) (*ring, error) {
 
 func (r *ring) close() {
 	if r.fd >= 0 {
-		_ = errors.Join(unix.Munmap(r.memory), unix.Close(r.fd)) // nothing depends on either
+		// Nothing depends on either.
+		_ = unix.Munmap(r.memory)
+		_ = unix.Close(r.fd)
 		r.fd = -1
 	}
 }
@@ -104,7 +108,8 @@ func (r *ring) write(p []byte, at lsn) error {
 			}
 		}
 		n := copy(r.memory[offset:offset+int64(c.to-at)], p)
-		p, at = p[n:], at+lsn(n)
+		p = p[n:]
+		at += lsn(n)
 	}
 	return nil
 }
@@ -116,11 +121,12 @@ func (r *ring) reuse(c *chunk, offset int64, from, to lsn) error {
 	defer c.mu.Unlock()
 	if c.lent.Load() {
 		size := int64(r.chunkSize)
-		if err := unix.Fallocate(r.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset-offset%size, size); err != nil {
+		start := offset - offset%size
+		if err := unix.Fallocate(r.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start, size); err != nil {
 			return fmt.Errorf("renewing the memory ring's pages: %w", err)
 		}
 		c.lent.Store(false)
-		r.populate(offset-offset%size, size)
+		r.populate(start, size)
 	}
 	c.from, c.to = from, to
 	return nil

@@ -19,7 +19,10 @@ func (f *fixture) lendToSocket(r *Reader) (from lsn, size int, peer net.Conn) {
 	f.must(err)
 	peer, err = listener.Accept()
 	f.must(err)
-	f.Cleanup(func() { conn.Close(); peer.Close() })
+	f.Cleanup(func() {
+		conn.Close()
+		peer.Close()
+	})
 	raw, err := conn.(*net.TCPConn).SyscallConn()
 	f.must(err)
 
@@ -39,7 +42,10 @@ func (f *fixture) lendToSocket(r *Reader) (from lsn, size int, peer net.Conn) {
 func TestLentBytesNeverChange(t *testing.T) {
 	for name, overwrite := range map[string]func(f *fixture, early lsn){
 		"the ring comes round": func(f *fixture, _ lsn) { f.write(lsn(2*f.options.Memory), 2) },
-		"a fork replaces them": func(f *fixture, early lsn) { f.fork(early); f.write(40<<10, 2) },
+		"a fork replaces them": func(f *fixture, early lsn) {
+			f.fork(early)
+			f.write(40<<10, 2)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := startOnRealDisk(t, false)
@@ -74,11 +80,13 @@ func TestOnlyConfirmedBytesOfTheSameTimelineAreLent(t *testing.T) {
 	lends := func(from, to lsn) bool {
 		return r.Lend(from, int(to-from), func(_ int, _ int64, size int) int { return size })
 	}
-	if f.next(r); !lends(fork, confirmed) || lends(fork, confirmed+8) {
+	f.next(r)
+	if !lends(fork, confirmed) || lends(fork, confirmed+8) {
 		t.Error("lending does not stop at the confirmed position")
 	}
 	f.fork(fork)
-	if f.store(20000); lends(fork, confirmed) {
+	f.store(20000)
+	if lends(fork, confirmed) {
 		t.Error("a step planned before a fork was lent the new timeline's bytes")
 	}
 }

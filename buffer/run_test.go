@@ -68,14 +68,16 @@ func (f *fixture) runUnderLoad() {
 	}
 
 	random := rand.New(rand.NewPCG(0, 0))
-	for round := 1; ctx.Err() == nil && (round <= 80 || f.State().Oldest == f.primary.Start || checked.Load() < 1<<20); round++ {
+	needsMore := func() bool { return f.State().Oldest == f.primary.Start || checked.Load() < 1<<20 }
+	for round := 1; ctx.Err() == nil && (round <= 80 || needsMore()); round++ {
 		if round%50 == 25 {
 			f.fork(f.primary.Last(f.sent - 20000).Next)
 		}
 		confirmed := f.primary.End()
 		f.write(lsn(1+random.IntN(30000)), 1)
 		f.hint()
-		if flush(); round%5 == 0 {
+		flush()
+		if round%5 == 0 {
 			f.primary = f.primary.Crash(confirmed)
 			f.write(lsn(1+random.IntN(30000)), 2)
 		}
@@ -84,7 +86,7 @@ func (f *fixture) runUnderLoad() {
 		f.send()
 		flush()
 		f.Forget(f.sent - 1<<20)
-		for _, acknowledged := f.feed.Positions(); round%3 == 0 && acknowledged < f.sent && ctx.Err() == nil; _, acknowledged = f.feed.Positions() {
+		for round%3 == 0 && f.acknowledgeable() < f.sent && ctx.Err() == nil {
 			select {
 			case <-progress:
 			case <-ctx.Done():

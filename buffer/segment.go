@@ -4,17 +4,14 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/iostat"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
-// MaxFlushes is how many flushes may overlap, so that new WAL need not wait
-// out a flush that began just before it. Each runs in a lane.
-const MaxFlushes = 3
-
 // zeros is only ever read, so it takes no memory.
-var zeros [64 << 10]byte
+var zeros [format.MaxBlockSize]byte
 
 // segment is a file open for writing. Linux reports a failed write-back once
 // per open file, so if two flushes shared one, one of them could succeed on
@@ -26,9 +23,6 @@ type segment struct {
 	flushes int  // in flight; guarded by Log.mu
 	retired bool // the last flush closes it
 }
-
-// writerLane stands for the segment's writer where a lane is expected.
-const writerLane = -1
 
 func (s *segment) file(lane int) disk.File {
 	if lane == writerLane {
@@ -46,7 +40,7 @@ func (s *segment) close() {
 }
 
 func (l *Log) partialPath(at lsn) string {
-	return walDir + "/" + l.History().SegmentFile(l.layout, at) + wal.PartialSuffix
+	return format.WALPath(l.History().SegmentFile(l.layout, at) + wal.PartialSuffix)
 }
 
 // segmentAt returns the open segment for a position. It needs writeMu.
@@ -64,7 +58,9 @@ func (l *Log) segmentAt(at lsn) (*segment, error) {
 	if err := l.prepareThrough(start); err != nil {
 		return nil, err
 	}
-	s, path, mode := &segment{start: start}, l.partialPath(start), disk.Write
+	s := &segment{start: start}
+	path := l.partialPath(start)
+	mode := disk.Write
 	if l.options.DirectIO {
 		mode = disk.WriteDirect
 	}
@@ -80,7 +76,7 @@ func (l *Log) segmentAt(at lsn) (*segment, error) {
 	l.mu.Lock()
 	l.writable = append(l.writable, s)
 	l.mu.Unlock()
-	signal(l.wantTend)
+	signal(l.wantMaintenance)
 	return s, nil
 }
 
@@ -89,7 +85,8 @@ func (l *Log) retireSegments(below lsn) {
 	var idle []*segment
 	l.mu.Lock()
 	l.writable = slices.DeleteFunc(l.writable, func(s *segment) bool {
-		if s.retired = s.start < below; s.retired && s.flushes == 0 {
+		s.retired = s.start < below
+		if s.retired && s.flushes == 0 {
 			idle = append(idle, s)
 		}
 		return s.retired
@@ -152,7 +149,7 @@ func (l *Log) writeFile(who iostat.Who, file disk.File, p []byte, offset int64) 
 // writeZeros writes a block at a time. Larger writes make larger folios in the
 // page cache, and then every commit dirties and flushes more.
 func (l *Log) writeZeros(who iostat.Who, file disk.File, from, to int64) error {
-	block := int64(blockSize(l.layout))
+	block := int64(format.BlockSize(l.layout))
 	for from < to {
 		n := min(to-from, block-from%block)
 		if err := l.writeFile(who, file, zeros[:n], from); err != nil {

@@ -3,6 +3,7 @@ package buffer
 import (
 	"slices"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -32,7 +33,8 @@ func (n *node) check() {
 	if n.log == nil {
 		return
 	}
-	s, last := n.log.State(), n.checked
+	s := n.log.State()
+	last := n.checked
 	if s.Timeline != n.timeline {
 		n.checkFork()
 		last.Confirmed = min(last.Confirmed, s.Confirmed)
@@ -43,11 +45,13 @@ func (n *node) check() {
 	case s.Confirmed < last.Confirmed:
 		n.failf("guarantee 4: %s took confirmed back from %s to %s", n.name, last.Confirmed, s.Confirmed)
 	case s.Confirmed > truth.flushed:
-		n.failf("guarantee 1: %s has confirmed %s, and the primary has flushed only %s", n.name, s.Confirmed, truth.flushed)
+		n.failf("guarantee 1: %s has confirmed %s, and the primary has flushed only %s",
+			n.name, s.Confirmed, truth.flushed)
 	case s.Confirmed != last.Confirmed && !truth.IsCut(s.Confirmed):
 		n.failf("%s has confirmed %s, which ends neither a record nor a page", n.name, s.Confirmed)
 	case s.Received < n.acknowledged || s.Vouched < n.acknowledged:
-		n.failf("guarantee 3: %s acknowledged %s, and holds WAL up to %s and vouches for %s", n.name, n.acknowledged, s.Received, s.Vouched)
+		n.failf("guarantee 3: %s acknowledged %s, and holds WAL up to %s and vouches for %s",
+			n.name, n.acknowledged, s.Received, s.Vouched)
 	case n.fenced && !s.Fenced:
 		n.failf("%s has lost its fence", n.name)
 	case len(n.log.damage) > 0:
@@ -59,7 +63,8 @@ func (n *node) check() {
 	if s.Retractions > last.Retractions {
 		n.counts["retractions"]++
 	}
-	n.checked, n.shown = s, max(n.shown, s.Confirmed)
+	n.checked = s
+	n.shown = max(n.shown, s.Confirmed)
 	if n.connection != nil {
 		_, position := n.connection.feed.Positions()
 		n.checkAcknowledgement(s, position)
@@ -67,7 +72,8 @@ func (n *node) check() {
 }
 
 func (n *node) bytesOf(from, to lsn) []byte {
-	data, reader := make([]byte, to-from), source{log: n.log}
+	data := make([]byte, to-from)
+	reader := blockReader{log: n.log}
 	n.quietly(func() {
 		if err := reader.read(data, from); err != nil {
 			n.failf("guarantee 4: %s cannot read its WAL from %s to %s: %w", n.name, from, to, err)
@@ -81,7 +87,8 @@ func (n *node) bytesOf(from, to lsn) []byte {
 func (n *node) checkBytes(s State, from lsn) {
 	data := n.bytesOf(from, s.Received)
 	if !n.truth[s.Timeline].Matches(data[:s.Confirmed-from], from) {
-		n.failf("guarantee 4: %s has confirmed bytes between %s and %s that the primary did not flush", n.name, from, s.Confirmed)
+		n.failf("guarantee 4: %s has confirmed bytes between %s and %s that the primary did not flush",
+			n.name, from, s.Confirmed)
 	}
 	if !n.wrongTaps {
 		n.checkTail(s, data[s.Confirmed-from:])
@@ -94,7 +101,8 @@ func (n *node) checkTail(s State, tail []byte) *life {
 	if author == nil {
 		n.failf("%s holds WAL up to %s that no one life of the primary wrote", n.name, s.Received)
 	}
-	if again := min(n.shown, s.Received); again > s.Confirmed && !n.truth[s.Timeline].Matches(tail[:again-s.Confirmed], s.Confirmed) {
+	again := min(n.shown, s.Received)
+	if again > s.Confirmed && !n.truth[s.Timeline].Matches(tail[:again-s.Confirmed], s.Confirmed) {
 		n.failf("guarantee 4: %s holds other bytes below %s than it once confirmed", n.name, again)
 	}
 	return author
@@ -103,7 +111,8 @@ func (n *node) checkTail(s State, tail []byte) *life {
 func (n *node) checkAcknowledgement(s State, position lsn) {
 	switch {
 	case position > min(s.Confirmed, s.Durable):
-		n.failf("guarantee 2: %s acknowledges %s, with %s confirmed and %s durable", n.name, position, s.Confirmed, s.Durable)
+		n.failf("guarantee 2: %s acknowledges %s, with %s confirmed and %s durable",
+			n.name, position, s.Confirmed, s.Durable)
 	case position != 0 && n.fenced:
 		n.failf("%s acknowledges %s behind its fence", n.name, position)
 	}
@@ -112,12 +121,13 @@ func (n *node) checkAcknowledgement(s State, position lsn) {
 	}
 	truth := n.truth[s.Timeline]
 	for at := max(n.acknowledged, s.Oldest); at < position; at = tinyLayout.NextSegment(at) {
-		path := walDir + "/" + n.history.SegmentFile(tinyLayout, at)
+		path := format.WALPath(n.history.SegmentFile(tinyLayout, at))
 		stored := n.disk.Stored(path + wal.PartialSuffix)
 		if stored == nil {
 			stored = n.disk.Stored(path)
 		}
-		if from := tinyLayout.Offset(at); stored == nil || !truth.Matches(stored[from:min(len(stored), int(from)+int(position-at))], at) {
+		from := int(tinyLayout.Offset(at))
+		if stored == nil || !truth.Matches(stored[from:min(len(stored), from+int(position-at))], at) {
 			n.failf("guarantee 2: %s acknowledges %s, and the disk lacks WAL from %s on", n.name, position, at)
 		}
 	}
@@ -138,9 +148,13 @@ func (n *node) wholeRecords() lsn {
 func (n *node) checkRecovery() {
 	s := n.log.State()
 	if n.timeline == 0 {
-		n.timeline, n.history, n.began, n.acknowledged = s.Timeline, n.log.History(), s.Oldest, s.Oldest
+		n.timeline = s.Timeline
+		n.history = n.log.History()
+		n.began = s.Oldest
+		n.acknowledged = s.Oldest
 	}
-	n.acknowledged, n.checked = n.wholeRecords(), s
+	n.acknowledged = n.wholeRecords()
+	n.checked = s
 	if s.Received > s.Confirmed {
 		n.counts["held tails recovered"]++
 	}
@@ -172,7 +186,8 @@ func (n *node) checkRelease(end lsn) *life {
 		}
 	})
 	if got := s.Confirmed + lsn(len(tail)); got != end || end < n.acknowledged || s.Durable < end {
-		n.failf("guarantee 3: %s released up to %s and sent up to %s, having acknowledged %s", n.name, end, got, n.acknowledged)
+		n.failf("guarantee 3: %s released up to %s and sent up to %s, having acknowledged %s",
+			n.name, end, got, n.acknowledged)
 	}
 	if len(tail) > 0 {
 		n.counts["tails released"]++
@@ -182,7 +197,8 @@ func (n *node) checkRelease(end lsn) *life {
 
 // checkFork expects a recorded loss wherever a fork has dropped acknowledged records.
 func (n *node) checkFork() {
-	history, losses := n.log.History(), n.log.Losses()
+	history := n.log.History()
+	losses := n.log.Losses()
 	at, isAncestor := history.Shared(n.timeline)
 	if !isAncestor {
 		n.failf("guarantee 4: %s went from timeline %d to %d", n.name, n.timeline, history.Timeline)
@@ -194,11 +210,15 @@ func (n *node) checkFork() {
 	}
 	lost := commitsIn(n.truth[n.timeline].Stream, at, n.acknowledged)
 	if end := n.wholeRecords(); end > max(at, loss.To) || lost > int(loss.Commits) {
-		n.failf("guarantee 3: %s forked at %s, dropping %d commits acknowledged up to %s, and recorded %+v", n.name, at, lost, end, loss)
+		n.failf("guarantee 3: %s forked at %s, dropping %d commits acknowledged up to %s, and recorded %+v",
+			n.name, at, lost, end, loss)
 	}
 	n.counts["forks"]++
 	n.counts["commits set aside"] += int(loss.Commits)
-	n.timeline, n.history, n.acknowledged, n.shown = history.Timeline, history, min(n.acknowledged, at), min(n.shown, at)
+	n.timeline = history.Timeline
+	n.history = history
+	n.acknowledged = min(n.acknowledged, at)
+	n.shown = min(n.shown, at)
 }
 
 // checkSetAside expects each loss's directory to hold records that the primary wrote, with just that many commits.
@@ -206,7 +226,8 @@ func (n *node) checkSetAside() {
 	for _, d := range n.dropped {
 		var kept []byte
 		for at := d.From; at < d.To; at = tinyLayout.NextSegment(at) {
-			if content, err := disk.ReadFile(n.disk, d.Directory()+"/"+d.history.SegmentFile(tinyLayout, at)); err == nil {
+			path := d.Directory() + "/" + d.history.SegmentFile(tinyLayout, at)
+			if content, err := disk.ReadFile(n.disk, path); err == nil {
 				kept = append(kept, content[tinyLayout.Offset(at):]...)
 			}
 		}

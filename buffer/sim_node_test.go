@@ -5,9 +5,7 @@ import (
 	"strings"
 	"syscall"
 
-	"go.uber.org/zap"
-
-	"github.com/walproxy/walproxy/internal/iostat"
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/testing/simdisk"
 )
 
@@ -39,17 +37,12 @@ type process struct {
 	checked State
 }
 
-var (
-	silentLogger = zap.NewNop()
-	unreadStats  iostat.Table
-)
-
 func newNode(w *world, name string, upstream *node) *node {
 	n := &node{world: w, name: name, disk: simdisk.New(w.random), upstream: upstream, copyOnWrite: w.oneIn(2)}
 	if upstream != nil {
 		upstream.downstream = n
 	}
-	n.options = Options{FS: n.disk, Logger: silentLogger, IO: &unreadStats, Memory: pick[int64](w, 512, 1024, 2560, 4096), DirectIO: w.oneIn(8)}
+	n.options = Options{FS: n.disk, Memory: pick[int64](w, 512, 1024, 2560, 4096), DirectIO: w.oneIn(8)}
 	n.disk.Before = n.beforeIO
 	n.disk.Synced = func(string) {
 		if !w.calm && w.oneIn(w.overlapOdds) {
@@ -59,8 +52,8 @@ func newNode(w *world, name string, upstream *node) *node {
 	// Segments tear as finely for their size as real ones do. The mark relies on a real sector.
 	sector := pick(w, 32, 64, 128)
 	n.disk.SectorSize = func(name string) int {
-		if strings.HasPrefix(name, markName) {
-			return sectorSize
+		if strings.HasPrefix(name, format.MarkName) {
+			return format.SectorSize
 		}
 		return sector
 	}
@@ -74,7 +67,8 @@ func (n *node) beforeIO(op simdisk.Op, name string) error {
 	if n.calm {
 		return nil
 	}
-	isFlush, rarity := op == simdisk.Sync || op == simdisk.SyncDir, 4
+	isFlush := op == simdisk.Sync || op == simdisk.SyncDir
+	rarity := 4
 	if isFlush {
 		rarity = 1
 	}
@@ -88,14 +82,15 @@ func (n *node) beforeIO(op simdisk.Op, name string) error {
 	var err error
 	switch {
 	case n.oneIn(n.errorOdds * rarity * rarity / 2):
-		if err = syscall.EIO; isFlush {
+		err = syscall.EIO
+		if isFlush {
 			n.flushFailed = true
 			n.counts["failed flushes"]++
 		}
 	case n.full && (op == simdisk.Create || op == simdisk.Grow || (n.copyOnWrite && op == simdisk.Write)):
 		err = syscall.ENOSPC
 	default:
-		if op == simdisk.Rename && strings.HasPrefix(name, walDir) && !strings.Contains(name, ".") {
+		if op == simdisk.Rename && strings.HasPrefix(name, format.WALDir) && !strings.Contains(name, ".") {
 			n.counts["segments recycled"]++
 		}
 		return nil
@@ -108,7 +103,8 @@ func (n *node) beforeIO(op simdisk.Op, name string) error {
 // attempt runs an operation. excused says that it failed, and that a fault explains it.
 func (n *node) attempt(operation func() error) (excused bool, err error) {
 	faults := n.faults
-	if err = operation(); err != nil {
+	err = operation()
+	if err != nil {
 		n.note("error: ", err)
 	}
 	return err != nil && (n.faults > faults || n.hasFailed()), err
@@ -136,7 +132,8 @@ func (w *world) quietly(do func()) {
 func (n *node) start() {
 	var log *Log
 	started := n.succeeds(func() (err error) {
-		if log, err = Open(n.options); errors.Is(err, ErrEmpty) && n.timeline == 0 {
+		log, err = Open(n.options)
+		if errors.Is(err, ErrEmpty) && n.timeline == 0 {
 			log, err = n.create()
 		}
 		return err
@@ -159,7 +156,8 @@ func (n *node) create() (*Log, error) {
 			return nil, nil
 		}
 		state := n.upstream.log.State()
-		start, timeline = state.Confirmed, state.Timeline
+		start = state.Confirmed
+		timeline = state.Timeline
 	}
 	return Create(n.options, tinyLayout, timeline, start, n.historiesAfter(1, timeline))
 }
@@ -225,7 +223,8 @@ func (n *node) stop() {
 	if n.downstream != nil {
 		n.downstream.disconnect()
 	}
-	log, failed := n.log, n.hasFailed()
+	log := n.log
+	failed := n.hasFailed()
 	n.endProcess()
 	if excused, err := n.attempt(log.Close); err != nil && !excused && !failed {
 		n.failf("%s cannot close its log: %w", n.name, err)
@@ -237,7 +236,8 @@ func (n *node) stop() {
 }
 
 func (n *node) toggleFull() {
-	if n.full = !n.full && n.oneIn(2); n.full {
+	n.full = !n.full && n.oneIn(2)
+	if n.full {
 		n.counts["full disks"]++
 	}
 }
@@ -246,7 +246,8 @@ func (n *node) toggleFull() {
 func (n *node) forget() {
 	below := n.log.State().Confirmed
 	if !n.oneIn(4) {
-		if below = n.log.Needed(); n.downstream != nil {
+		below = n.log.Needed()
+		if n.downstream != nil {
 			below = min(below, n.downstream.acknowledged)
 		}
 	}
@@ -264,7 +265,10 @@ func (n *node) handover() {
 		n.fenced = true
 	}
 	var end lsn
-	done := !n.oneIn(4) && n.succeeds(func() (err error) { end, err = n.log.Release(); return err })
+	done := !n.oneIn(4) && n.succeeds(func() (err error) {
+		end, err = n.log.Release()
+		return err
+	})
 	if n.connection != nil && n.connection.feed != n.log.feed { // trimming the tail ends a feed
 		n.disconnect()
 	}
@@ -275,14 +279,16 @@ func (n *node) handover() {
 	if n.upstream == nil && n.timeline == n.primary.Timeline && !n.oneIn(3) {
 		n.counts["handovers"]++
 		if released != n.primary { // an earlier life's tail wins after all
-			released.flushed, n.truth[n.timeline] = released.End(), released
+			released.flushed = released.End()
+			n.truth[n.timeline] = released
 		}
 		n.promote(released, end)
 	}
 }
 
 func (n *node) resume() {
-	state, force := n.log.State(), n.oneIn(3)
+	state := n.log.State()
+	force := n.oneIn(3)
 	if !state.Fenced {
 		return
 	}
@@ -319,11 +325,11 @@ func (n *node) finish() {
 			n.upstream.sendDownstream()
 		}
 		if n.log.State().Confirmed >= n.primary.flushed || n.connection == nil {
-			n.succeeds(n.log.settle)
+			n.succeeds(n.log.flushAndMark)
 			n.check()
 		}
 	}
-	n.succeeds(n.log.tend)
+	n.succeeds(n.log.maintain)
 	n.checkKept(n.log.State())
 	n.checkSetAside()
 }

@@ -22,7 +22,9 @@ type life struct {
 
 func (w *world) startPrimary() {
 	start := pick[lsn](w, 0x1000, 1<<32-0x800)
-	w.become(&life{Stream: walgen.New(tinyLayout, 1, start), history: wal.History{Timeline: 1}, flushed: start, recycled: new(lsn)})
+	w.become(&life{
+		Stream: walgen.New(tinyLayout, 1, start), history: wal.History{Timeline: 1}, flushed: start, recycled: new(lsn),
+	})
 	for range w.random.IntN(8) { // a proxy may meet a cluster that has a past
 		w.primaryWrites()
 		w.primaryFlushes()
@@ -33,21 +35,28 @@ func (w *world) startPrimary() {
 }
 
 func (w *world) become(primary *life) {
-	w.lives, w.primary, w.truth[primary.Timeline] = append(w.lives, primary), primary, primary
+	w.lives = append(w.lives, primary)
+	w.primary = primary
+	w.truth[primary.Timeline] = primary
 }
 
 func (w *world) primaryWrites() {
 	p := w.primary
 	for range 1 + w.random.IntN(3) {
-		kind, size, fill := pick(w, walgen.Commit, walgen.Commit, walgen.Data, walgen.Abort), walgen.HeaderSize+w.random.IntN(60), byte(w.random.Uint32())
+		kind := pick(w, walgen.Commit, walgen.Commit, walgen.Data, walgen.Abort)
+		size := walgen.HeaderSize + w.random.IntN(60)
+		fill := byte(w.random.Uint32())
 		switch {
 		case len(p.lost) > 0:
-			if kind, size = p.lost[0].Kind, p.lost[0].Size; w.oneIn(4) {
+			kind = p.lost[0].Kind
+			size = p.lost[0].Size
+			if w.oneIn(4) {
 				fill = p.lost[0].Fill
 			}
 			p.lost = p.lost[1:]
 		case w.oneIn(24):
-			kind, size = walgen.Switch, walgen.HeaderSize
+			kind = walgen.Switch
+			size = walgen.HeaderSize
 		case w.oneIn(12):
 			size += w.random.IntN(pick(w, 300, 300, 1500))
 		}
@@ -97,20 +106,25 @@ func (w *world) promoteLaggard() {
 
 // promote starts a timeline after the last whole record that a standby has.
 func (w *world) promote(old *life, has lsn) {
-	last, timeline := old.Last(has), old.Timeline+1
+	last := old.Last(has)
+	timeline := old.Timeline + 1
 	old.flushed = max(old.flushed, last.Next)
 	next := &life{Stream: old.Promote(timeline, last.Next), flushed: last.Next, recycled: new(lsn)}
 	// No log can know filler for what it is if it begins after the switch does.
-	if last.End < last.Next && tinyLayout.SegmentStart(last.Start) == tinyLayout.SegmentStart(last.End) || w.allBeganBy(last.Start) {
+	inOneSegment := tinyLayout.SegmentStart(last.Start) == tinyLayout.SegmentStart(last.End)
+	if last.End < last.Next && inOneSegment || w.allBeganBy(last.Start) {
 		next.Litter(w.between(last.End, last.Next), last.Next)
 	}
-	next.history = wal.History{Timeline: timeline, Forks: append(slices.Clone(old.history.Forks), wal.Fork{Timeline: old.Timeline, At: last.Next})}
-	w.historyFiles[timeline] = fmt.Appendf(slices.Clone(w.historyFiles[old.Timeline]), "%d\t%s\tno recovery target specified\n", old.Timeline, last.Next)
+	fork := wal.Fork{Timeline: old.Timeline, At: last.Next}
+	next.history = wal.History{Timeline: timeline, Forks: append(slices.Clone(old.history.Forks), fork)}
+	w.historyFiles[timeline] = fmt.Appendf(slices.Clone(w.historyFiles[old.Timeline]),
+		"%d\t%s\tno recovery target specified\n", old.Timeline, last.Next)
 	w.become(next)
 }
 
 func (w *world) allBeganBy(at lsn) bool {
-	return len(w.nodes) > 0 && !slices.ContainsFunc(w.nodes, func(n *node) bool { return n.timeline == 0 || n.began > at })
+	isLate := func(n *node) bool { return n.timeline == 0 || n.began > at }
+	return len(w.nodes) > 0 && !slices.ContainsFunc(w.nodes, isLate)
 }
 
 // historiesAfter returns the history files that a log on one timeline needs for a later one.
@@ -126,7 +140,8 @@ func (w *world) historiesAfter(from, to uint32) map[uint32][]byte {
 func (w *world) lifeWith(timeline uint32, at lsn, tail []byte) *life {
 	truth := w.truth[timeline]
 	for _, l := range slices.Backward(w.lives) {
-		if l.Timeline == timeline && l.Matches(tail, at) && (l == truth || l.Matches(truth.Range(truth.Start, at), truth.Start)) {
+		if l.Timeline == timeline && l.Matches(tail, at) &&
+			(l == truth || l.Matches(truth.Range(truth.Start, at), truth.Start)) {
 			return l
 		}
 	}

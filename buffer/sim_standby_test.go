@@ -25,14 +25,16 @@ func (n *node) serveStandby() {
 	}
 	if s.reader == nil {
 		state := n.log.State()
-		s.timeline, s.next = state.Timeline, tinyLayout.SegmentStart(n.between(state.Oldest-8, state.Confirmed+1024))
+		s.timeline = state.Timeline
+		s.next = tinyLayout.SegmentStart(n.between(state.Oldest-8, state.Confirmed+1024))
 		if forks := n.log.History().Forks; len(forks) > 0 && n.oneIn(3) {
 			s.timeline = pick(n.world, forks...).Timeline
 		}
 		s.reader = n.log.NewReader(ReaderOptions{Timeline: s.timeline, Start: s.next})
 	}
 	if s.planned.Kind == Wait {
-		if n.planForStandby(s); s.planned.Kind == Wait || n.oneIn(3) {
+		n.planForStandby(s)
+		if s.planned.Kind == Wait || n.oneIn(3) {
 			return
 		}
 	}
@@ -50,17 +52,19 @@ func (n *node) serveStandby() {
 		s.next = s.planned.To
 		n.counts["bytes sent to standbys"] += len(data)
 	}
-	s.planned, s.reading = Step{}, false
+	s.planned = Step{}
+	s.reading = false
 }
 
 func (n *node) planForStandby(s *standby) {
 	step, err := s.reader.Next(pick(n.world, 256, 512, 4096))
 	confirmed := n.log.State().Confirmed
 	end, ended := n.log.History().Shared(s.timeline)
+	isForStandbys := step.Kind == Wait || step.Kind == Ended || (step.Kind == Confirmed && step.To <= step.Limit)
 	switch {
 	case err != nil:
 		n.failf("%s drops a standby that was sent nothing wrong: %w", n.name, err)
-	case step.Limit > confirmed || (step.Kind != Wait && step.Kind != Ended && (step.Kind != Confirmed || step.To > step.Limit)):
+	case step.Limit > confirmed || !isForStandbys:
 		n.failf("guarantee 1: %s gives a standby %+v, with WAL confirmed up to %s", n.name, step, confirmed)
 	case step.From != s.next:
 		n.failf("guarantee 4: %s sends a standby WAL at %s where %s is due", n.name, step.From, s.next)

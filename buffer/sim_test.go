@@ -27,10 +27,10 @@ type tally map[string]int
 
 // mustHappen keeps the simulation from passing because it has stopped reaching something.
 var mustHappen = []string{
-	"commits acknowledged", "commits set aside", "crashes", "crashes in a fork", "crashes in recovery", "early bytes through a chain",
-	"failed flushes", "forks", "forks below confirmed", "full disks", "handovers", "held tails recovered", "overlapping steps",
-	"impostors refused",
-	"power losses", "primary crashes", "reads from files", "retractions", "segments recycled", "tails released", "taps refused",
+	"commits acknowledged", "commits set aside", "crashes in a fork", "crashes in recovery", "crashes",
+	"early bytes through a chain", "failed flushes", "forks below confirmed", "forks", "full disks", "handovers",
+	"held tails recovered", "impostors refused", "overlapping steps", "power losses", "primary crashes",
+	"reads from files", "retractions", "segments recycled", "tails released", "taps refused",
 }
 
 func TestSimulation(t *testing.T) {
@@ -40,7 +40,8 @@ func TestSimulation(t *testing.T) {
 			again := newWorld(seed, tally{})
 			again.tracing = true
 			_ = again.run() // fails in the same way
-			t.Fatalf("seed %d: %v\n\n%s\n\nreplay: go test ./buffer -run 'TestSimulation$' -sim.first=%d -sim.count=1 -sim.trace=1000",
+			t.Fatalf("seed %d: %v\n\n%s\n\n"+
+				"replay: go test ./buffer -run 'TestSimulation$' -sim.first=%d -sim.count=1 -sim.trace=1000",
 				seed, err, strings.Join(again.trace[max(0, len(again.trace)-*traceSize):], "\n"), seed)
 		}
 		counts["histories"]++

@@ -32,7 +32,8 @@ func (n *node) disconnect() {
 		c.reader.Close()
 		c.reader = nil
 	}
-	n.connection, n.tap = nil, nil
+	n.connection = nil
+	n.tap = nil
 }
 
 func (n *node) receive() {
@@ -40,7 +41,8 @@ func (n *node) receive() {
 		n.disconnect()
 	}
 	if n.connection == nil {
-		if n.connect(); n.oneIn(2) {
+		n.connect()
+		if n.oneIn(2) {
 			n.deliver()
 		}
 	}
@@ -48,7 +50,8 @@ func (n *node) receive() {
 }
 
 func (n *node) connect() {
-	server, history := n.primary, n.primary.history
+	server := n.primary
+	history := n.primary.history
 	if n.upstream != nil {
 		if n.upstream.log == nil {
 			return
@@ -66,15 +69,18 @@ func (n *node) connect() {
 		return
 	}
 	c := &connection{feed: feed}
-	if n.upstream == nil {
-		c.feed.UpstreamEndsAt(server.flushed)
-	} else if n.upstream.log != nil {
-		c.feed.UpstreamEndsAt(n.upstream.log.State().Confirmed)
-	}
 	if n.upstream != nil {
-		c.reader = n.upstream.log.NewReader(ReaderOptions{Timeline: n.timeline, Start: c.feed.Start(), Window: Window(n.options.Memory)})
-	} else if c.server, c.next = server, c.feed.Start(); c.next < *server.recycled {
-		n.failf("guarantee 4: %s must resume at %s, and its acknowledgements let the primary recycle up to %s", n.name, c.next, *server.recycled)
+		feed.UpstreamEndsAt(n.upstream.log.State().Confirmed)
+		options := ReaderOptions{Timeline: n.timeline, Start: feed.Start(), Window: Window(n.options.Memory)}
+		c.reader = n.upstream.log.NewReader(options)
+	} else {
+		feed.UpstreamEndsAt(server.flushed)
+		c.server = server
+		c.next = feed.Start()
+		if c.next < *server.recycled {
+			n.failf("guarantee 4: %s must resume at %s, and its acknowledgements let the primary recycle up to %s",
+				n.name, c.next, *server.recycled)
+		}
 	}
 	n.connection = c
 }
@@ -94,7 +100,11 @@ func (n *node) followForks(history wal.History) bool {
 		if !ended || at > state.Confirmed {
 			return true
 		}
-		if n.oneIn(2) && !n.succeeds(func() error { _, err := n.log.RecordLoss(at); return err }) {
+		recordLoss := func() error {
+			_, err := n.log.RecordLoss(at)
+			return err
+		}
+		if n.oneIn(2) && !n.succeeds(recordLoss) {
 			return false
 		}
 		next := history.TimelineAt(at)
@@ -104,7 +114,8 @@ func (n *node) followForks(history wal.History) bool {
 		n.forking = false
 		n.check()
 		if err != nil {
-			if n.stranded = at < n.log.State().Oldest; !excused && !n.stranded && !state.Fenced {
+			n.stranded = at < n.log.State().Oldest
+			if !excused && !n.stranded && !state.Fenced {
 				n.failf("%s cannot fork: %w", n.name, err)
 			}
 			return false
@@ -118,9 +129,11 @@ func (n *node) followForks(history wal.History) bool {
 // deliver hands the log its upstream's next messages.
 func (n *node) deliver() {
 	for range 1 + n.random.IntN(3) {
-		if c := n.connection; c == nil {
+		c := n.connection
+		if c == nil {
 			return
-		} else if m, ok := n.nextMessage(c); ok && !n.accept(c, m) {
+		}
+		if m, ok := n.nextMessage(c); ok && !n.accept(c, m) {
 			n.disconnect()
 		}
 		n.check()
@@ -132,7 +145,8 @@ func (n *node) nextMessage(c *connection) (m message, ok bool) {
 		if len(c.queue) == 0 {
 			return message{Step: Step{Kind: Ended}}, c.reader == nil
 		}
-		m, c.queue = c.queue[0], c.queue[1:]
+		m = c.queue[0]
+		c.queue = c.queue[1:]
 		return m, true
 	}
 	limit, ended := c.server.history.Shared(n.timeline)
@@ -151,10 +165,14 @@ func (n *node) nextMessage(c *connection) (m message, ok bool) {
 	return message{Step{Kind: Confirmed, From: from, To: c.next}, c.server.Range(from, c.next)}, true
 }
 
+var kindNames = [...]string{
+	Confirmed: "WAL", Ended: "the end", Early: "early WAL", Confirm: "a confirmation", Retract: "a retraction",
+}
+
 // accept reports whether the connection goes on.
 func (n *node) accept(c *connection, m message) bool {
 	if n.tracing {
-		n.note("gets ", [...]string{Confirmed: "WAL", Ended: "the end", Early: "early WAL", Confirm: "a confirmation", Retract: "a retraction"}[m.Kind], " ", m.From, " ", m.To)
+		n.note("gets ", kindNames[m.Kind], " ", m.From, " ", m.To)
 	}
 	switch m.Kind {
 	case Confirmed:
@@ -239,9 +257,11 @@ func (n *node) useTap() {
 		return
 	}
 	last := unsent[n.random.IntN(min(4, len(unsent)))]
-	from, data := t.next, t.life.Range(t.next, last.Next)
+	from := t.next
+	data := t.life.Range(t.next, last.Next)
 	if n.wrongTaps && n.oneIn(4) {
-		if data = slices.Clone(data); n.oneIn(2) {
+		data = slices.Clone(data)
+		if n.oneIn(2) {
 			data = data[:1+n.random.IntN(len(data))]
 		} else if last.Start >= from {
 			data[last.Start-from+4] ^= 0xFF

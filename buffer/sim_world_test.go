@@ -57,13 +57,13 @@ type need int
 
 const (
 	needWriter need = 1 << iota
-	needTend
+	needMaintain
 	needMark
 	needPrepare
 	// needTop is for a step that touches another node or ends the process.
 	needTop
 
-	needLocks = needWriter | needTend | needMark | needPrepare
+	needLocks = needWriter | needMaintain | needMark | needPrepare
 )
 
 var steps []*step
@@ -83,7 +83,7 @@ func init() { // the steps refer back to this table, through the disk's hooks
 		{"power fails everywhere", 2, true, needTop, (*node).blackout},
 		{"flush", 10, false, 0, func(n *node) { n.log.Flush(n.check) }},
 		{"mark", 4, false, needMark, func(n *node) { n.succeeds(n.log.advanceMark) }},
-		{"tend", 4, true, needTend | needMark | needPrepare, func(n *node) { n.succeeds(n.log.tend) }},
+		{"maintain", 4, true, needMaintain | needMark | needPrepare, func(n *node) { n.succeeds(n.log.maintain) }},
 		{"forget", 2, true, 0, (*node).forget},
 		{"standby", 8, true, 0, (*node).serveStandby},
 		{"handover", 1, true, needLocks, (*node).handover},
@@ -95,8 +95,15 @@ func init() { // the steps refer back to this table, through the disk's hooks
 }
 
 func newWorld(seed uint64, counts tally) *world {
-	w := &world{random: rand.New(rand.NewPCG(seed, 0)), counts: counts, truth: map[uint32]*life{}, historyFiles: map[uint32][]byte{}}
-	w.crashOdds, w.errorOdds, w.overlapOdds = pick(w, 0, 50, 150, 400), pick(w, 0, 0, 60, 300), pick(w, 0, 2, 2, 6)
+	w := &world{
+		random:       rand.New(rand.NewPCG(seed, 0)),
+		counts:       counts,
+		truth:        map[uint32]*life{},
+		historyFiles: map[uint32][]byte{},
+	}
+	w.crashOdds = pick(w, 0, 50, 150, 400)
+	w.errorOdds = pick(w, 0, 0, 60, 300)
+	w.overlapOdds = pick(w, 0, 2, 2, 6)
 	w.wrongTaps = w.oneIn(5)
 	for _, s := range steps {
 		weight := s.weight * pick(w, 1, 1, 2)
@@ -200,7 +207,7 @@ func (n *node) canTake(needs need) bool {
 	if needs&(n.taken|needTop) != 0 {
 		return false
 	}
-	for i, lock := range [...]*sync.Mutex{&n.log.writeMu, &n.log.tendMu, &n.log.markMu, &n.log.prepareMu} {
+	for i, lock := range [...]*sync.Mutex{&n.log.writeMu, &n.log.maintainMu, &n.log.markMu, &n.log.prepareMu} {
 		if needs&(1<<i) != 0 {
 			if !lock.TryLock() {
 				return false
@@ -216,7 +223,8 @@ func (n *node) note(event ...any) {
 	if !n.tracing {
 		return
 	}
-	line := fmt.Sprintf("%-44s primary %d flushed %s", strings.Repeat("  ", n.depth)+n.name+": "+fmt.Sprint(event...), n.primary.Timeline, n.primary.flushed)
+	what := strings.Repeat("  ", n.depth) + n.name + ": " + fmt.Sprint(event...)
+	line := fmt.Sprintf("%-44s primary %d flushed %s", what, n.primary.Timeline, n.primary.flushed)
 	if n.log != nil {
 		s := n.log.State()
 		line += fmt.Sprintf(" | log %d oldest %s mark %s confirmed %s durable %s received %s acknowledged %s",

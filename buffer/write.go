@@ -25,7 +25,7 @@ func (l *Log) extend(p []byte, at lsn) error {
 		// could not tell if it were torn. It is flushed before the page that says so.
 		before := l.layout.FindOverwrite(piece, at)
 		if before == 0 {
-			if err := l.flush(writerLane); err != nil {
+			if err := l.flushLane(writerLane); err != nil {
 				return err
 			}
 		}
@@ -39,9 +39,37 @@ func (l *Log) extend(p []byte, at lsn) error {
 			return l.fail(err)
 		}
 		l.update(func(p *positions) { p.received = end })
-		p, at = p[len(piece):], end
+		p = p[len(piece):]
+		at = end
 	}
 	return nil
+}
+
+// appendEarly checks early bytes against the log and appends the rest.
+func (l *Log) appendEarly(p positions, data []byte, at lsn) error {
+	end := at + lsn(len(data))
+	window := Window(l.options.Memory)
+	if end > max(p.received, p.confirmed+lsn(window)) {
+		return fmt.Errorf("early WAL up to %s is more than %d bytes beyond the confirmed position", end, window)
+	}
+	if at < p.oldest {
+		return ErrRemoved
+	}
+	overlap := min(end, p.received)
+	same, err := l.firstDifference(data[:overlap-at], at)
+	if err != nil {
+		return err
+	}
+	if same < overlap {
+		return fmt.Errorf("early WAL differs at %s from the bytes held", same)
+	}
+	if same == end {
+		return nil
+	}
+	if p.fenced() {
+		return errors.New("the log is fenced and takes no early WAL")
+	}
+	return l.extend(data[same-at:], same)
 }
 
 // writeFailed stops the log, unless the cause is a full copy-on-write file
@@ -53,8 +81,9 @@ func (l *Log) writeFailed(at lsn, cause error) error {
 	return fmt.Errorf("the disk is full, so WAL at %s cannot be stored or acknowledged: %w", at, cause)
 }
 
-// ready returns the positions, once nothing but the log lies in its files.
-func (l *Log) ready() (positions, error) {
+// eraseDirty begins every write. It erases what a failed one left beyond the
+// log's end, and returns the positions.
+func (l *Log) eraseDirty() (positions, error) {
 	p, err := l.positions()
 	if err == nil && l.dirty > p.received {
 		err = l.erase(p.received)
@@ -66,13 +95,13 @@ func (l *Log) ready() (positions, error) {
 // first differ, or the end of p.
 func (l *Log) firstDifference(p []byte, at lsn) (lsn, error) {
 	same := at
-	err := l.checker.each(at, at+lsn(len(p)), func(held []byte, from lsn) error {
-		offered := p[from-at:][:len(held)]
-		if bytes.Equal(held, offered) {
-			same += lsn(len(held))
+	err := l.writerReader.each(at, at+lsn(len(p)), func(own []byte, from lsn) error {
+		offered := p[from-at:][:len(own)]
+		if bytes.Equal(own, offered) {
+			same += lsn(len(own))
 			return nil
 		}
-		for i := 0; held[i] == offered[i]; i++ {
+		for i := 0; own[i] == offered[i]; i++ {
 			same++
 		}
 		return errStop
@@ -107,8 +136,9 @@ func (l *Log) erase(from lsn) error {
 		if err != nil {
 			return err
 		}
+		offset := l.layout.Offset(at)
 		size := int64(min(l.dirty, l.layout.NextSegment(at)) - at)
-		if err := l.writeZeros(iostat.Writer, s.writer, l.layout.Offset(at), l.layout.Offset(at)+size); err != nil {
+		if err := l.writeZeros(iostat.Writer, s.writer, offset, offset+size); err != nil {
 			return l.writeFailed(at, err)
 		}
 		if err := l.syncFile(iostat.Writer, s.writer); err != nil {
@@ -119,9 +149,9 @@ func (l *Log) erase(from lsn) error {
 	return nil
 }
 
-// settle makes everything received durable and brings the mark up to it.
-func (l *Log) settle() error {
-	if err := l.flush(writerLane); err != nil {
+// flushAndMark makes everything received durable and brings the mark up to it.
+func (l *Log) flushAndMark() error {
+	if err := l.flushLane(writerLane); err != nil {
 		return err
 	}
 	return l.advanceMark()

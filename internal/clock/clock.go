@@ -1,4 +1,4 @@
-// Package clock is the seam through which tests replace the passing of time.
+// Package clock has the type of the exported Clock options, and their default.
 package clock
 
 import "time"

@@ -35,7 +35,12 @@ const (
 
 var (
 	whoNames = [whoCount]string{"client", "writer", "mark", "preparation", "recovery", "archiver", "console"}
-	opNames  = [opCount]struct{ op, source string }{{"read", "memory"}, {"read", "file"}, {"write", "file"}, {"fsync", "file"}}
+	opNames  = [opCount]struct{ op, source string }{
+		MemoryRead: {"read", "memory"},
+		FileRead:   {"read", "file"},
+		Write:      {"write", "file"},
+		Sync:       {"fsync", "file"},
+	}
 
 	epoch = time.Now()
 )
@@ -67,7 +72,8 @@ type Timer struct {
 // Start counts an operation. Of quick ones it times a sample, which stands for the rest.
 func (t *Table) Start(who Who, op Op) Timer {
 	c := &t.cells[who][op]
-	switch n := c.count.Add(1); {
+	n := c.count.Add(1)
+	switch {
 	case !c.quick.Load():
 		return Timer{c, t.Now(), 1}
 	case n%sampleOneIn == 0:
@@ -134,7 +140,8 @@ func (t *Table) Rows() []Row {
 
 // HitRate is the share of clients' bytes that came from memory, or 1 before there are any.
 func (t *Table) HitRate() float64 {
-	memory, file := t.cells[Client][MemoryRead].bytes.Load(), t.cells[Client][FileRead].bytes.Load()
+	memory := t.cells[Client][MemoryRead].bytes.Load()
+	file := t.cells[Client][FileRead].bytes.Load()
 	if file == 0 {
 		return 1
 	}

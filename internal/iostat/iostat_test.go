@@ -18,7 +18,8 @@ func TestSampledTimesStandForEveryOperation(t *testing.T) {
 			timed += min(1, int(timer.weight))
 		}
 		row := table.Rows()[0]
-		if row.Count != operations || row.Bytes != 100*operations || int(row.Seconds/3600) != operations || (timed < operations) != quick {
+		if row.Count != operations || row.Bytes != 100*operations || int(row.Seconds/3600) != operations ||
+			(timed < operations) != quick {
 			t.Errorf("quick %v: timed %d operations and got %+v", quick, timed, row)
 		}
 	}

@@ -4,10 +4,16 @@ import "errors"
 
 // The ids of a record's sub-headers, and the flags in a block's.
 const (
-	maxBlockID                                          = 32
-	idTopXid, idOrigin, idLongMainData, idShortMainData = 252, 253, 254, 255
+	maxBlockID      = 32
+	idTopXid        = 252
+	idOrigin        = 253
+	idLongMainData  = 254
+	idShortMainData = 255
 
-	blockForkMask, blockHasImage, blockWillInit, blockSameRelation = 0x0F, 0x10, 0x40, 0x80
+	blockForkMask     = 0x0F
+	blockHasImage     = 0x10
+	blockWillInit     = 0x40
+	blockSameRelation = 0x80
 
 	imageHasHole = 0x01
 )
@@ -30,12 +36,9 @@ type BlockRef struct {
 // AppendBlocks adds the pages that the record refers to. The flags of an image
 // depend on the major version of PostgreSQL.
 func (r *Record) AppendBlocks(dst []BlockRef, version int) ([]BlockRef, error) {
-	applied, compressed := byte(0x02), byte(0x1C)
-	if version < 15 {
-		applied, compressed = 0x04, 0x02
-	}
 	h := subHeaders{rest: r.Head[recordHeaderSize:], unclaimed: int64(le.Uint32(r.Head)) - recordHeaderSize}
-	first, lastID := len(dst), -1
+	first := len(dst)
+	lastID := -1
 	for h.unclaimed > 0 && !h.short {
 		switch id := int(h.take(1)[0]); {
 		case id == idShortMainData:
@@ -53,11 +56,7 @@ func (r *Record) AppendBlocks(dst []BlockRef, version int) ([]BlockRef, error) {
 			ref := BlockRef{Fork: flags & blockForkMask, Initialised: flags&blockWillInit != 0}
 			h.claim(uint32(le.Uint16(h.take(2))))
 			if flags&blockHasImage != 0 {
-				image := h.take(5)
-				h.claim(uint32(le.Uint16(image)))
-				if ref.Restored = image[4]&applied != 0; image[4]&imageHasHole != 0 && image[4]&compressed != 0 {
-					h.take(2)
-				}
+				ref.Restored = h.takeImage(version)
 			}
 			if flags&blockSameRelation == 0 {
 				p := h.take(12)
@@ -68,7 +67,8 @@ func (r *Record) AppendBlocks(dst []BlockRef, version int) ([]BlockRef, error) {
 				return dst[:first], ErrBlockHeader
 			}
 			ref.Block = le.Uint32(h.take(4))
-			dst, lastID = append(dst, ref), id
+			dst = append(dst, ref)
+			lastID = id
 		}
 	}
 	if h.unclaimed != 0 || h.short {
@@ -93,8 +93,25 @@ func (h *subHeaders) take(n int) []byte {
 		return noHeader[:n]
 	}
 	p := h.rest[:n]
-	h.rest, h.unclaimed = h.rest[n:], h.unclaimed-int64(n)
+	h.rest = h.rest[n:]
+	h.unclaimed -= int64(n)
 	return p
 }
 
+// takeImage passes the header of a page's image, and reports whether replay restores it.
+func (h *subHeaders) takeImage(version int) (restored bool) {
+	applied, compressed := byte(0x02), byte(0x1C)
+	if version < 15 {
+		applied, compressed = 0x04, 0x02
+	}
+	image := h.take(5)
+	h.claim(uint32(le.Uint16(image)))
+	flags := image[4]
+	if flags&imageHasHole != 0 && flags&compressed != 0 {
+		h.take(2) // the hole's length
+	}
+	return flags&applied != 0
+}
+
+// claim counts a payload that follows the sub-headers.
 func (h *subHeaders) claim(payload uint32) { h.unclaimed -= int64(payload) }

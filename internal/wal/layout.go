@@ -25,15 +25,26 @@ type Layout struct {
 	PageSize    int64  `json:"page_size"`
 }
 
+const (
+	maxSegmentSize = 1 << 30
+	maxPageSize    = 64 << 10
+)
+
 // Validate reports sizes that no PostgreSQL server can have.
 func (l Layout) Validate() error {
-	if !powerOfTwoIn(l.SegmentSize, 1<<20, 1<<30) {
+	if !powerOfTwoIn(l.SegmentSize, 1<<20, maxSegmentSize) {
 		return fmt.Errorf("WAL segment size %d is not a power of two between 1MB and 1GB", l.SegmentSize)
 	}
-	if !powerOfTwoIn(l.PageSize, 1<<10, 64<<10) {
+	if !powerOfTwoIn(l.PageSize, 1<<10, maxPageSize) {
 		return fmt.Errorf("WAL page size %d is not a power of two between 1kB and 64kB", l.PageSize)
 	}
 	return nil
+}
+
+// IsWorkable reports sizes with which WAL can be stored and scanned. They may be
+// far smaller than Validate allows, so that a test crosses many pages and segments.
+func (l Layout) IsWorkable() bool {
+	return powerOfTwoIn(l.PageSize, 64, maxPageSize) && powerOfTwoIn(l.SegmentSize, 4*l.PageSize, maxSegmentSize)
 }
 
 func powerOfTwoIn(n, least, most int64) bool {

@@ -19,6 +19,8 @@ const (
 	magicFamily = 0xD1
 )
 
+var versionOfMagic = map[uint16]int{0xD10D: 14, 0xD110: 15, 0xD113: 16, 0xD116: 17, 0xD118: 18}
+
 var le = binary.LittleEndian
 
 // Ways in which bytes fail to be WAL. ErrEnd is the ordinary one: nothing has
@@ -48,6 +50,14 @@ func ReadLayout(header []byte) (Layout, error) {
 	return layout, layout.Validate()
 }
 
+// MajorVersion returns the version of PostgreSQL that wrote a page, or zero if it is unknown.
+func MajorVersion(header []byte) int {
+	if len(header) < 2 {
+		return 0
+	}
+	return versionOfMagic[le.Uint16(header)]
+}
+
 func statedLayout(header []byte) Layout {
 	return Layout{le.Uint64(header[24:]), int64(le.Uint32(header[32:])), int64(le.Uint32(header[36:]))}
 }
@@ -66,10 +76,14 @@ func (l Layout) decodePage(page LSN, raw []byte) (pageHeader, error) {
 	if LSN(le.Uint64(raw[8:])) != page { // zeros, or a recycled segment's old page
 		return h, ErrEnd
 	}
-	long, continues := h.flags&pageLong != 0, h.flags&pageContinues != 0
+	long := h.flags&pageLong != 0
+	continues := h.flags&pageContinues != 0
+	overwrites := h.flags&pageOverwrites != 0
+	padding := le.Uint32(raw[20:])
 	switch {
-	case h.magic>>8 != magicFamily, h.flags&^pageFlags != 0, h.timeline == 0, le.Uint32(raw[20:]) != 0,
-		long != (l.Offset(page) == 0), continues != (h.remaining != 0), continues && h.flags&pageOverwrites != 0:
+	case h.magic>>8 != magicFamily, h.flags&^pageFlags != 0, h.timeline == 0, padding != 0:
+		return h, ErrPageHeader
+	case long != (l.Offset(page) == 0), continues != (h.remaining != 0), continues && overwrites:
 		return h, ErrPageHeader
 	case long && statedLayout(raw) != l:
 		return h, ErrOtherCluster
@@ -82,8 +96,7 @@ func (l Layout) decodePage(page LSN, raw []byte) (pageHeader, error) {
 // the log and never crosses a page.
 func (l Layout) FindAnchor(at LSN, reach int64, read func([]byte, LSN) error) (LSN, error) {
 	var raw [LongHeaderSize]byte
-	page := l.PageStart(at)
-	for ; page > 0 && int64(at-page) <= reach; page -= LSN(l.PageSize) {
+	for page := l.PageStart(at); page > 0 && int64(at-page) <= reach; page -= LSN(l.PageSize) {
 		size := l.headerSize(page)
 		if err := read(raw[:size], page); err != nil {
 			return 0, err
@@ -98,6 +111,24 @@ func (l Layout) FindAnchor(at LSN, reach int64, read func([]byte, LSN) error) (L
 		}
 	}
 	return 0, errors.New("the record begins too far back")
+}
+
+// FindOverwrite returns the index in p, the WAL at a position, of the first
+// byte by which a page abandons the record before it, or len(p).
+func (l Layout) FindOverwrite(p []byte, at LSN) int {
+	const flagsOffset = 2
+	for i := int((flagsOffset - at) & LSN(l.PageSize-1)); i < len(p); i += int(l.PageSize) {
+		if p[i]&pageOverwrites != 0 {
+			return i
+		}
+	}
+	return len(p)
+}
+
+// StatesPosition reports whether a page's header names the place where it lies.
+// Zeros and the old pages of a recycled segment do not.
+func StatesPosition(header []byte, page LSN) bool {
+	return len(header) >= shortHeaderSize && LSN(le.Uint64(header[8:])) == page
 }
 
 func align(n LSN) LSN { return (n + 7) &^ 7 }

@@ -74,7 +74,9 @@ func (s *Scanner) Anchor() LSN { return max(s.last, s.origin) }
 
 // Rewind forgets all that was fed beyond End. It is the way on after an error.
 func (s *Scanner) Rewind() {
-	s.pos, s.pageTimeline, s.inRecord = s.end, s.endTimeline, false
+	s.pos = s.end
+	s.pageTimeline = s.endTimeline
+	s.inRecord = false
 }
 
 // Feed consumes the bytes at Pos and calls visit, if not nil, for each record
@@ -91,7 +93,8 @@ func (s *Scanner) Feed(p []byte, visit func(*Record) bool) error {
 		case s.pos < s.end: // filler after a switch, which may hold anything
 			n = len(piece)
 		case offset < headerSize:
-			if n = copy(s.page[offset:headerSize], piece); offset+n == headerSize {
+			n = copy(s.page[offset:headerSize], piece)
+			if offset+n == headerSize {
 				err = s.enterPage(page, s.page[:headerSize])
 			}
 		default:
@@ -102,13 +105,18 @@ func (s *Scanner) Feed(p []byte, visit func(*Record) bool) error {
 		}
 		s.pos += LSN(n)
 		p = p[n:]
-		if complete && s.finishRecord() && visit != nil && !visit(&s.record) {
+		if !complete {
+			continue
+		}
+		checked := s.finishRecord()
+		if checked && visit != nil && !visit(&s.record) {
 			return nil
 		}
 	}
 	return nil
 }
 
+// enterPage checks a page's header, and that it agrees with the record under way.
 func (s *Scanner) enterPage(page LSN, raw []byte) error {
 	h, err := s.layout.decodePage(page, raw)
 	if err != nil {
@@ -128,17 +136,26 @@ func (s *Scanner) enterPage(page LSN, raw []byte) error {
 		if page != s.origin || h.remaining > maxRecordSize {
 			return ErrPageHeader
 		}
-		s.inRecord, s.orphan = true, true
-		s.got, s.size = recordHeaderSize, recordHeaderSize+h.remaining
+		// An orphan is taken for a record whose header has been seen.
+		s.inRecord = true
+		s.orphan = true
+		s.got = recordHeaderSize
+		s.size = recordHeaderSize + h.remaining
 	}
-	s.magic, s.pageTimeline = h.magic, h.timeline
+	s.magic = h.magic
+	s.pageTimeline = h.timeline
 	return nil
 }
 
-// feedRecord takes bytes of one record from within one page.
+// feedRecord takes bytes of one record from within one page: of its header, of
+// its body or of its padding, whichever is due. The record is complete once the
+// padding is, and only then is its checksum judged.
 func (s *Scanner) feedRecord(p []byte) (n int, complete bool, err error) {
 	if !s.inRecord {
-		s.inRecord, s.orphan, s.got, s.crc = true, false, 0, 0
+		s.inRecord = true
+		s.orphan = false
+		s.got = 0
+		s.crc = 0
 		s.record.Start = s.pos
 	}
 	switch {
@@ -197,8 +214,11 @@ func (s *Scanner) finishRecord() bool {
 	if s.orphan {
 		return false
 	}
-	s.record.End, s.record.Head = s.pos, s.head[:min(s.size, headSize)]
-	s.last, s.end, s.endTimeline = s.record.Start, s.pos, s.pageTimeline
+	s.record.End = s.pos
+	s.record.Head = s.head[:min(s.size, headSize)]
+	s.last = s.record.Start
+	s.end = s.pos
+	s.endTimeline = s.pageTimeline
 	if s.record.IsSwitch() {
 		s.end = s.layout.NextSegment(s.pos - 1)
 	}

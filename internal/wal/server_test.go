@@ -27,7 +27,8 @@ const workload = `
 	checkpoint
 	---
 	begin; update mixed set v = repeat(v, 9) where n % 3 = 0; savepoint s; delete from mixed where n > 300; commit;
-	create unlogged table scratch (n serial primary key); insert into t values ((select string_agg(md5(n::text), '') from generate_series(1, 500) n))
+	create unlogged table scratch (n serial primary key);
+	insert into t values ((select string_agg(md5(n::text), '') from generate_series(1, 500) n))
 	---
 	vacuum (freeze) mixed
 	---
@@ -59,7 +60,8 @@ func takeSample(bed *testbed.Bed) sample {
 			server.SQL(step)
 		}
 	}
-	server.SQL("select pg_replication_origin_create('o'); select pg_replication_origin_session_setup('o'); " + testbed.Insert)
+	server.SQL("select pg_replication_origin_create('o'); select pg_replication_origin_session_setup('o'); " +
+		testbed.Insert)
 
 	// A crash that loses the end of a record makes the server write over it.
 	server.SwitchWAL()
@@ -82,7 +84,8 @@ func takeSample(bed *testbed.Bed) sample {
 	for at := s.start; at < end; at = s.layout.NextSegment(at) {
 		s.bytes = append(s.bytes, read(s.layout.SegmentName(1, at))...)
 	}
-	s.dump = strings.Split(bed.Run("pg_waldump", "--path", server.WALDir(), "--start", s.start.String(), "--end", end.String()), "\n")
+	dump := bed.Run("pg_waldump", "--path", server.WALDir(), "--start", s.start.String(), "--end", end.String())
+	s.dump = strings.Split(dump, "\n")
 	return s
 }
 
@@ -103,7 +106,8 @@ func (s sample) expected(t *testing.T) (records []string) {
 			fields[3] == "COMMIT" || fields[3] == "COMMIT_PREPARED", fields[3] == "SWITCH")
 		for _, block := range dumpedBlock.FindAllStringSubmatch(line, -1) {
 			fork := slices.Index([]string{"", "fsm", "vm", "init"}, block[2])
-			text += fmt.Sprintf(", %s fork %d block %s restored %t", block[1], fork, block[3], block[4] != "" && block[5] == "")
+			text += fmt.Sprintf(", %s fork %d block %s restored %t",
+				block[1], fork, block[3], block[4] != "" && block[5] == "")
 		}
 		records = append(records, text)
 	}
@@ -118,7 +122,8 @@ func (s sample) describe(t *testing.T, record *wal.Record) string {
 		t.Fatalf("record at %s: %v", record.Start, err)
 	}
 	for _, b := range blocks {
-		text += fmt.Sprintf(", %d/%d/%d fork %d block %d restored %t", b.Tablespace, b.Database, b.Node, b.Fork, b.Block, b.Restored)
+		text += fmt.Sprintf(", %d/%d/%d fork %d block %d restored %t",
+			b.Tablespace, b.Database, b.Node, b.Fork, b.Block, b.Restored)
 	}
 	return text
 }
@@ -135,7 +140,10 @@ func TestAgainstAServer(t *testing.T) {
 	t.Parallel()
 	s := takeSample(testbed.New(t))
 	want := s.expected(t)
-	for _, needed := range []string{"OVERWRITE_CONTRECORD", "COMMIT_PREPARED", "fork vm", "fork init", "FPW for WAL verification", "blkref #3", "INSERT+INIT"} {
+	for _, needed := range []string{
+		"OVERWRITE_CONTRECORD", "COMMIT_PREPARED", "fork vm", "fork init",
+		"FPW for WAL verification", "blkref #3", "INSERT+INIT",
+	} {
 		if !strings.Contains(strings.Join(s.dump, "\n"), needed) {
 			t.Errorf("the workload made no %s", needed)
 		}
@@ -164,7 +172,8 @@ func TestAgainstAServer(t *testing.T) {
 
 	t.Run("records and blocks are pg_waldump's, in any chunking", func(t *testing.T) {
 		for _, most := range []int{40, 9000, 2 << 20} {
-			scanner, seen := wal.NewScanner(s.layout, 1, s.start), 0
+			scanner := wal.NewScanner(s.layout, 1, s.start)
+			seen := 0
 			for rest := s.bytes; len(rest) > 0; rest = s.bytes[scanner.Pos()-s.start:] {
 				err := scanner.Feed(rest[:min(len(rest), 1+random.IntN(most))], func(r *wal.Record) bool {
 					if got := s.describe(t, r); got != want[seen] {
@@ -200,12 +209,15 @@ func TestAgainstAServer(t *testing.T) {
 			bad := bytes.Clone(good)
 			bad[at-anchor] ^= bit
 			scanner := wal.NewScanner(s.layout, 1, anchor)
-			if _ = scanner.Feed(bad, nil); scanner.End() > record.Start {
+			_ = scanner.Feed(bad, nil)
+			if scanner.End() > record.Start {
 				t.Fatalf("bit %#x at %s went unnoticed", bit, at)
 			}
 			scanner.Rewind()
-			if err := scanner.Feed(good[scanner.Pos()-anchor:], nil); err != nil || scanner.End() < record.End || scanner.Anchor() != record.Start {
-				t.Fatalf("after a flip at %s and Rewind: %v, end %s, anchor %s", at, err, scanner.End(), scanner.Anchor())
+			err = scanner.Feed(good[scanner.Pos()-anchor:], nil)
+			if err != nil || scanner.End() < record.End || scanner.Anchor() != record.Start {
+				t.Fatalf("after a flip at %s and Rewind: %v, end %s, anchor %s",
+					at, err, scanner.End(), scanner.Anchor())
 			}
 		}
 	})

@@ -25,7 +25,10 @@ func TestNames(t *testing.T) {
 			t.Errorf("%+v: named %s, parsed as %d %s %t", c, got, timeline, start, ok)
 		}
 	}
-	for _, name := range []string{"", "0000000A0000000200000100", "0000000a0000000200000003", "0000000A00000002-0000003", "0000000A0000000200000003.partial"} {
+	for _, name := range []string{
+		"", "0000000A0000000200000100", "0000000a0000000200000003", "0000000A00000002-0000003",
+		"0000000A0000000200000003.partial",
+	} {
 		if _, _, ok := (Layout{SegmentSize: 16 << 20}).ParseSegmentName(name); ok {
 			t.Errorf("%q passes for a segment", name)
 		}
@@ -39,7 +42,8 @@ func TestNames(t *testing.T) {
 
 func TestHistory(t *testing.T) {
 	// Timeline 7 comes of a recovery to a point before timeline 4 began.
-	h, err := ParseHistory(7, []byte("1\t0/1800000\tno recovery target specified\n\n# note\n2\t0/5000000\tat restore point \"a b\"\n\n  4 0/3800000"))
+	h, err := ParseHistory(7, []byte("1\t0/1800000\tno recovery target specified\n\n# note\n"+
+		"2\t0/5000000\tat restore point \"a b\"\n\n  4 0/3800000"))
 	if want := []Fork{{1, 0x1800000}, {2, 0x5000000}, {4, 0x3800000}}; err != nil || !slices.Equal(h.Forks, want) {
 		t.Fatalf("got %v, %v", h, err)
 	}
@@ -85,7 +89,8 @@ func FuzzHistory(f *testing.F) {
 		var plain []byte
 		for i, fork := range h.Forks {
 			plain = fmt.Appendf(plain, "%d\t%s\n", fork.Timeline, fork.At)
-			if _, next, ok := h.End(fork.Timeline); !ok || next <= fork.Timeline || !h.Continues(History{fork.Timeline, h.Forks[:i]}) {
+			_, next, ok := h.End(fork.Timeline)
+			if !ok || next <= fork.Timeline || !h.Continues(History{fork.Timeline, h.Forks[:i]}) {
 				t.Fatalf("%v does not follow on from its ancestor %d", h, fork.Timeline)
 			}
 		}
@@ -112,7 +117,7 @@ func encodeRecords(bodies [][]byte) (log []byte) {
 			return
 		}
 		header := make([]byte, LongHeaderSize)
-		le.PutUint16(header, magic18)
+		le.PutUint16(header, 0xD118)
 		if remaining > 0 {
 			header[2] |= pageContinues
 		}
@@ -150,7 +155,8 @@ func encodeRecords(bodies [][]byte) (log []byte) {
 // FuzzScanner builds valid WAL, since no fuzzer finds checksums, and then writes over part of it.
 func FuzzScanner(f *testing.F) {
 	oneBlock := []byte{0, 0x20, 1, 0, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0, 4, 0, 0, 0, 255, 1, 'd', 'm'}
-	f.Add(slices.Concat(oneBlock, []byte("||"), bytes.Repeat([]byte("long"), 300), []byte("|end")), uint16(700), []byte{1}, uint8(6))
+	seed := slices.Concat(oneBlock, []byte("||"), bytes.Repeat([]byte("long"), 300), []byte("|end"))
+	f.Add(seed, uint16(700), []byte{1}, uint8(6))
 	f.Fuzz(func(t *testing.T, bodies []byte, offset uint16, damage []byte, piece uint8) {
 		list := bytes.Split(bodies, []byte("|"))
 		log := encodeRecords(list)
@@ -179,7 +185,8 @@ func FuzzScanner(f *testing.F) {
 		if !slices.Equal(whole, pieces) || (wholeErr == nil) != (piecesErr == nil) {
 			t.Fatalf("%d records and %v at once, but %d and %v in pieces", len(whole), wholeErr, len(pieces), piecesErr)
 		}
-		if len(damage) <= 4 && !slices.Equal(whole, valid[:min(len(whole), len(valid))]) { // a CRC-32 misses no shorter burst
+		// A CRC-32 misses no burst of up to four bytes.
+		if len(damage) <= 4 && !slices.Equal(whole, valid[:min(len(whole), len(valid))]) {
 			t.Fatalf("a damaged record passed")
 		}
 		_, _ = ReadLayout(log)

@@ -98,8 +98,10 @@ func (c change) apply(names map[string]*inode) {
 }
 
 func (c change) overlaps(other change) bool {
-	return (c.from != "" && (c.from == other.from || c.from == other.to)) || (c.to != "" && (c.to == other.from || c.to == other.to))
+	return other.touches(c.from) || other.touches(c.to)
 }
+
+func (c change) touches(name string) bool { return name != "" && (name == c.from || name == c.to) }
 
 func (c change) isIn(dir string) bool {
 	return (c.from != "" && parent(c.from) == dir) || (c.to != "" && parent(c.to) == dir)
@@ -189,7 +191,8 @@ func (d *Disk) SyncDir(name string) error {
 	due := room[:0]
 	for i := len(d.changes) - 1; i >= 0; i-- {
 		if c := d.changes[i]; c.isIn(name) || slices.ContainsFunc(due, c.overlaps) {
-			due, d.changes = append(due, c), slices.Delete(d.changes, i, i+1)
+			due = append(due, c)
+			d.changes = slices.Delete(d.changes, i, i+1)
 		}
 	}
 	for _, c := range slices.Backward(due) {
@@ -245,10 +248,13 @@ func (d *Disk) PowerLoss() {
 		}
 	}
 	maps.DeleteFunc(d.stored, func(name string, _ *inode) bool { return !d.isReachable(name) })
-	for _, node := range sorted(d.stored, func(node *inode) bool { return node.failures > 0 || slices.Contains(node.dirty, true) }) {
+	isAtRisk := func(node *inode) bool { return node.failures > 0 || slices.Contains(node.dirty, true) }
+	for _, node := range sorted(d.stored, isAtRisk) {
 		node.losePower(d.random)
 	}
-	d.names, d.changes, d.openFiles = maps.Clone(d.stored), nil, 0
+	d.names = maps.Clone(d.stored)
+	d.changes = nil
+	d.openFiles = 0
 }
 
 func (d *Disk) isReachable(name string) bool {

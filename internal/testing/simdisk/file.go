@@ -71,7 +71,8 @@ func (n *inode) losePower(random *rand.Rand) {
 	n.storeSome(random)
 	n.cache = append(n.cache[:0], n.stored...)
 	n.dirty = n.dirty[:(len(n.cache)+n.sector-1)/n.sector]
-	n.failures, n.reported = 0, 0
+	n.failures = 0
+	n.reported = 0
 }
 
 // evict reads some clean sectors from the disk again.
@@ -133,7 +134,8 @@ func (f *file) WriteAt(p []byte, offset int64) (int, error) {
 }
 
 func (f *file) Sync() error {
-	err, node := f.begin(Sync), f.node
+	err := f.begin(Sync)
+	node := f.node
 	switch {
 	case f.closed:
 		return err
@@ -146,7 +148,8 @@ func (f *file) Sync() error {
 	if err == nil && f.reported < node.failures {
 		err = failure(Sync, f.name, syscall.EIO)
 	}
-	f.reported, node.reported = node.failures, node.failures
+	f.reported = node.failures
+	node.reported = node.failures
 	if f.disk.Synced != nil {
 		f.disk.Synced(f.name)
 	}

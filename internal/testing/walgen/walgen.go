@@ -83,7 +83,8 @@ func (s *Stream) Append(kind Kind, size int, fill byte) Record {
 			s.beginPage(pageContinues, len(rest))
 		}
 		n := min(len(rest), s.roomOnPage())
-		s.Bytes, rest = append(s.Bytes, rest[:n]...), rest[n:]
+		s.Bytes = append(s.Bytes, rest[:n]...)
+		rest = rest[n:]
 	}
 	s.padTo(8)
 	record.End = s.End()
@@ -158,7 +159,8 @@ func (s *Stream) NextCut(after wal.LSN) wal.LSN {
 
 func (s *Stream) copyTo(end wal.LSN) *Stream {
 	next := New(s.Layout, s.Timeline, s.Start)
-	next.Bytes, next.Records = slices.Clone(s.Range(s.Start, end)), slices.Clone(s.Whole(end))
+	next.Bytes = slices.Clone(s.Range(s.Start, end))
+	next.Records = slices.Clone(s.Whole(end))
 	return next
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
-	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -15,12 +15,12 @@ import (
 // file spares writing its zeros, which would compete with commits.
 const recycleAhead = 2
 
-// tend does the file work that is kept off the commit path. None of its three
-// jobs rests on another, so each is tried even if one before it failed. Pruning
-// comes first, because it is what cures a full disk.
-func (l *Log) tend() error {
-	l.tendMu.Lock()
-	defer l.tendMu.Unlock()
+// maintain does the file work that is kept off the commit path. None of its
+// three jobs rests on another, so each is tried even if one before it failed.
+// Pruning comes first, because it is what cures a full disk.
+func (l *Log) maintain() error {
+	l.maintainMu.Lock()
+	defer l.maintainMu.Unlock()
 	p, err := l.positions()
 	if err != nil {
 		return err
@@ -31,33 +31,35 @@ func (l *Log) tend() error {
 	return errors.Join(pruneErr, prepareErr, sealErr)
 }
 
-// seal gives each segment that the mark has passed its sums and its final name. It needs tendMu.
+// seal gives each segment that the mark has passed its sums and its final name. It needs maintainMu.
 func (l *Log) seal() error {
-	blocks := lsn(l.layout.SegmentSize) / blockSize(l.layout)
+	blocks := lsn(l.layout.SegmentSize) / format.BlockSize(l.layout)
 	for {
 		l.mu.Lock()
-		start := l.sums.start
+		start := l.sums.Start
 		if l.layout.NextSegment(start) > l.pos.mark {
 			l.mu.Unlock()
 			return nil
 		}
-		sums, name := slices.Clone(l.sums.list[:blocks]), l.history.SegmentFile(l.layout, start)
+		sums := slices.Clone(l.sums.List[:blocks])
+		name := l.history.SegmentFile(l.layout, start)
 		l.mu.Unlock()
 
-		if err := disk.WriteRecord(l.fs, sumsDir+"/"+name, sums); err != nil {
+		if err := format.WriteSums(l.fs, name, sums); err != nil {
 			return err
 		}
 		l.retireSegments(start + 1)
-		path := walDir + "/" + name
+		path := format.WALPath(name)
 		// The rename is done already if a crash came before the next mark.
 		if err := ignoreMissing(l.fs.Rename(path+wal.PartialSuffix, path)); err != nil {
 			return err
 		}
-		if err := l.fs.SyncDir(walDir); err != nil {
+		if err := l.fs.SyncDir(format.WALDir); err != nil {
 			return err
 		}
 		l.mu.Lock()
-		l.sums.start, l.sums.list = l.layout.NextSegment(start), l.sums.list[blocks:]
+		l.sums.Start = l.layout.NextSegment(start)
+		l.sums.List = l.sums.List[blocks:]
 		l.mu.Unlock()
 	}
 }
@@ -67,26 +69,26 @@ func (l *Log) seal() error {
 func (l *Log) Forget(below pglogrepl.LSN) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if oldest := l.layout.SegmentStart(min(below, l.sums.start, l.pos.anchor)); oldest > l.pos.oldest {
+	if oldest := l.layout.SegmentStart(min(below, l.sums.Start, l.pos.anchor)); oldest > l.pos.oldest {
 		l.pos.oldest = oldest
 		signal(l.wantMark)
 	}
 }
 
-// prune removes the files that the stored mark no longer lists. It needs tendMu.
+// prune removes the files that the stored mark no longer lists. It needs maintainMu.
 func (l *Log) prune() error {
 	l.markMu.Lock()
 	oldest := l.stored.Oldest
 	l.markMu.Unlock()
 	for ; l.pruned < oldest; l.pruned = l.layout.NextSegment(l.pruned) {
 		name := l.History().SegmentFile(l.layout, l.pruned)
-		if err := l.recycle(walDir + "/" + name); err != nil {
+		if err := l.recycle(format.WALPath(name)); err != nil {
 			return err
 		}
-		if err := ignoreMissing(l.fs.Remove(walDir + "/" + name)); err != nil {
+		if err := ignoreMissing(l.fs.Remove(format.WALPath(name))); err != nil {
 			return err
 		}
-		if err := ignoreMissing(l.fs.Remove(sumsDir + "/" + name)); err != nil {
+		if err := ignoreMissing(l.fs.Remove(format.SumsPath(name))); err != nil {
 			return err
 		}
 	}
@@ -96,7 +98,7 @@ func (l *Log) prune() error {
 // recycle makes a pruned file a future segment, if one is wanted. Its old pages
 // state their own positions, so recovery cannot take them for new WAL.
 func (l *Log) recycle(path string) error {
-	if l.checkSize(path) != nil {
+	if format.CheckSize(l.fs, l.layout, path) != nil {
 		return nil //nolint:nilerr // a damaged file is only removed
 	}
 	limit := l.State().Received + recycleAhead*lsn(l.layout.SegmentSize)
@@ -104,21 +106,8 @@ func (l *Log) recycle(path string) error {
 		if err := l.fs.Rename(path, future); err != nil {
 			return err
 		}
-		return l.fs.SyncDir(walDir)
+		return l.fs.SyncDir(format.WALDir)
 	})
-}
-
-func (l *Log) checkSize(path string) error {
-	file, err := disk.OpenRequired(l.fs, path, disk.Read)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	size, err := file.Size()
-	if err == nil && size != l.layout.SegmentSize {
-		return disk.Damaged(l.fs, path, "it has %d bytes and not %d", size, l.layout.SegmentSize)
-	}
-	return err
 }
 
 func ignoreMissing(err error) error {

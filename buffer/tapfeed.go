@@ -1,7 +1,6 @@
 package buffer
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/jackc/pglogrepl"
@@ -43,7 +42,7 @@ func (h *Hints) Add(at pglogrepl.LSN, data []byte) error {
 	l := h.log
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	p, err := l.ready()
+	p, err := l.eraseDirty()
 	if err != nil {
 		return err
 	}
@@ -56,35 +55,9 @@ func (h *Hints) Add(at pglogrepl.LSN, data []byte) error {
 	if at < h.next || at > max(h.next, told) {
 		return fmt.Errorf("the tap sent WAL at %s where %s was due", at, h.next)
 	}
-	if err := l.hold(p, data, at); err != nil {
+	if err := l.appendEarly(p, data, at); err != nil {
 		return err
 	}
 	h.next = at + lsn(len(data))
 	return nil
-}
-
-// hold checks early bytes against the log and appends the rest. It needs writeMu.
-func (l *Log) hold(p positions, data []byte, at lsn) error {
-	end, window := at+lsn(len(data)), Window(l.options.Memory)
-	if end > max(p.received, p.confirmed+lsn(window)) {
-		return fmt.Errorf("early WAL up to %s is more than %d bytes beyond the confirmed position", end, window)
-	}
-	if at < p.oldest {
-		return ErrRemoved
-	}
-	overlap := min(end, p.received)
-	same, err := l.firstDifference(data[:overlap-at], at)
-	if err != nil {
-		return err
-	}
-	if same < overlap {
-		return fmt.Errorf("early WAL differs at %s from the bytes held", same)
-	}
-	if same == end {
-		return nil
-	}
-	if p.fenced() {
-		return errors.New("the log is fenced and takes no early WAL")
-	}
-	return l.extend(data[same-at:], same)
 }

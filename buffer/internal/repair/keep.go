@@ -1,4 +1,4 @@
-package buffer
+package repair
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/walproxy/walproxy/buffer/internal/format"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -22,7 +23,7 @@ type keepingFS struct {
 // segmentStart reports false for anything but a segment's file.
 func (k keepingFS) segmentStart(name string) (lsn, bool) {
 	_, start, ok := k.repair.layout.ParseSegmentName(strings.TrimSuffix(path.Base(name), wal.PartialSuffix))
-	return start, ok && path.Dir(name) == walDir
+	return start, ok && path.Dir(name) == format.WALDir
 }
 
 func (k keepingFS) Remove(name string) error {
@@ -33,9 +34,12 @@ func (k keepingFS) Remove(name string) error {
 			return err
 		}
 		defer file.Close()
-		if keep, err = k.holdsWAL(file, start, k.repair.layout.NextSegment(start)); err != nil {
+		keep, err = k.hasWAL(file, start)
+		if err != nil {
 			return err
-		} else if keep && path.Base(name) == k.repair.history.SegmentFile(k.repair.layout, start)+wal.PartialSuffix {
+		}
+		isCurrent := path.Base(name) == k.repair.history.SegmentFile(k.repair.layout, start)+wal.PartialSuffix
+		if keep && isCurrent {
 			k.reportDropped(name)
 		}
 	}
@@ -53,10 +57,11 @@ func (k keepingFS) Open(name string, mode disk.Mode) (disk.File, error) {
 	return file, err
 }
 
-// holdsWAL reports whether any page in a range was written for that place.
-func (k keepingFS) holdsWAL(file disk.File, from, to lsn) (bool, error) {
-	layout, header := k.repair.layout, make([]byte, wal.LongHeaderSize)
-	for page := layout.PageStart(from); page < to; page += lsn(layout.PageSize) {
+// hasWAL reports whether any page of a segment, from a position on, was written for that place.
+func (k keepingFS) hasWAL(file disk.File, from lsn) (bool, error) {
+	layout := k.repair.layout
+	header := make([]byte, wal.LongHeaderSize)
+	for page := layout.PageStart(from); page < layout.NextSegment(from); page += lsn(layout.PageSize) {
 		n, err := file.ReadAt(header, layout.Offset(page))
 		if err != nil && !errors.Is(err, io.EOF) {
 			return false, err
@@ -68,6 +73,7 @@ func (k keepingFS) holdsWAL(file disk.File, from, to lsn) (bool, error) {
 	return false, nil
 }
 
+// keepingFile is a segment that is copied aside before a write destroys WAL in it.
 type keepingFile struct {
 	disk.File
 	fs      keepingFS
@@ -87,7 +93,7 @@ func (f *keepingFile) WriteAt(p []byte, offset int64) (int, error) {
 		for i := 0; old[i] == p[i]; i++ {
 			at++
 		}
-		keep, err := f.fs.holdsWAL(f.File, at, f.fs.repair.layout.NextSegment(at))
+		keep, err := f.fs.hasWAL(f.File, at)
 		if keep {
 			f.fs.reportDropped(f.name)
 			err = f.fs.repair.Aside.Copy(f.name)
@@ -103,6 +109,7 @@ func (f *keepingFile) WriteAt(p []byte, offset int64) (int, error) {
 func (k keepingFS) reportDropped(name string) {
 	if _, kept := k.repair.Aside.Kept(); !slices.Contains(kept, name) {
 		k.repair.Report(disk.Damaged(k.FS, name, "it has WAL beyond the last valid record"),
-			"Took that out of the log. If a crash tore the write, none of it was acknowledged; either way the upstream can send it again.")
+			"Took that out of the log. If a crash tore the write, none of it was acknowledged; "+
+				"either way the upstream can send it again.")
 	}
 }
