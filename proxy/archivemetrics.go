@@ -5,10 +5,7 @@ import (
 	"github.com/walproxy/walproxy/internal/status"
 )
 
-func init() { collectors = append(collectors, collectArchive) }
-
-func collectArchive(m *metrics.Scrape, doc *status.Proxy) {
-	a := doc.Archive
+func collectArchive(m *metrics.Scrape, a *status.Archive) {
 	if a == nil {
 		return
 	}
@@ -20,7 +17,8 @@ func collectArchive(m *metrics.Scrape, doc *status.Proxy) {
 	m.Counter("archive_files_total", "Files archived.", float64(a.Files))
 	m.Counter("archive_failures_total", "Failed attempts to archive.", float64(a.Failures))
 	m.Flag("archive_failing", "Whether the latest attempt to archive failed.", a.Error != "")
-	m.Gauge("archive_last_gap_timestamp_seconds", "When WAL was last removed unarchived, or 0. It survives a restart.", lastGap)
+	m.Gauge("archive_last_gap_timestamp_seconds",
+		"When WAL was last removed unarchived, or 0. It survives a restart.", lastGap)
 	m.Counter("archive_served_bytes_total", "WAL that clients got from the archive.", float64(a.ServedBytes))
 	m.Counter("archive_read_failures_total", "Times that the archive failed a client.", float64(a.ReadFailures))
 	m.Gauge("archive_corrupt_objects", "Faults that clients have met in archived objects.", float64(len(a.Corrupt)))

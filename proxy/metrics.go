@@ -8,19 +8,19 @@ import (
 	"github.com/walproxy/walproxy/internal/status"
 )
 
-// collectors report metrics at each scrape, all from one status document.
-// They are added to by each file that defines some.
-var collectors = []func(m *metrics.Scrape, doc *status.Proxy){collectLog, collectUpstream, collectClients, collectSlots, collectStorage}
-
+// collect reports the metrics of one scrape. All but the histograms come from one status document.
 func (s *Server) collect(m *metrics.Scrape) {
 	doc := s.status()
-	for _, collect := range collectors {
-		collect(m, &doc)
-	}
-	m.Histogram(flushes)
-	m.Histogram(leads)
-	m.Histogram(acknowledgements)
+	collectLog(m, &doc)
+	collectUpstream(m, &doc)
+	collectClients(m, doc.Clients)
+	collectSlots(m, doc.Slots)
+	collectStorage(m, &doc)
+	collectArchive(m, doc.Archive)
 	daemon.CollectLogins(m, doc.Logins)
+	s.store.Collect(m)
+	s.acker.Collect(m)
+	s.follower.Collect(m)
 }
 
 func collectLog(m *metrics.Scrape, doc *status.Proxy) {
@@ -36,25 +36,29 @@ func collectLog(m *metrics.Scrape, doc *status.Proxy) {
 	m.Counter("early_bytes_total", "Confirmed WAL that was already held.", float64(doc.EarlyBytes))
 	m.Counter("retractions_total", "Times that held WAL was disproved.", float64(doc.Retractions))
 	m.Counter("retracted_bytes_total", "Held WAL that was disproved.", float64(doc.RetractedBytes))
-	m.Gauge("lost_commits", "Commit records that promotions have left behind. It survives a restart.", float64(doc.LostCommits))
+	m.Gauge("lost_commits", "Commit records that promotions have left behind. It survives a restart.",
+		float64(doc.LostCommits))
 }
 
 func collectUpstream(m *metrics.Scrape, doc *status.Proxy) {
-	for _, state := range []string{status.Connecting, status.Streaming, status.Disconnected, status.Fenced, status.Halted} {
-		m.Flag("upstream_state", "1 for the state of the upstream connection.", doc.Upstream.State == state, "state", state)
+	states := []string{status.Connecting, status.Streaming, status.Disconnected, status.Fenced, status.Halted}
+	for _, state := range states {
+		m.Flag("upstream_state", "1 for the state of the upstream connection.",
+			doc.Upstream.State == state, "state", state)
 	}
 	for _, state := range []string{status.Off, status.Connecting, status.Streaming, status.Resting} {
 		m.Flag("early_state", "1 for the state of the connection to the tap.", doc.Tap.State == state, "state", state)
 	}
-	m.Counter("upstream_wire_bytes_total", "Bytes of the current upstream stream, as sent.", float64(doc.Upstream.WireBytes))
+	m.Counter("upstream_wire_bytes_total", "Bytes of the current upstream stream, as sent.",
+		float64(doc.Upstream.WireBytes))
 	m.Gauge("early_gain_seconds", "How much of a flush early WAL hides, as a recent mean.", doc.Tap.GainSeconds)
 	m.Flag("quorum_met", "Whether synchronous_standby_names is empty or met.", doc.Quorum.Met)
 	m.Gauge("quorum_needed", "Standbys that synchronous_standby_names asks for.", float64(doc.Quorum.Need))
 	m.Gauge("quorum_candidates", "Listed standbys that are caught up and reporting.", float64(len(doc.Quorum.Candidates)))
 }
 
-func collectSlots(m *metrics.Scrape, doc *status.Proxy) {
-	for _, slot := range doc.Slots {
+func collectSlots(m *metrics.Scrape, slots []status.Slot) {
+	for _, slot := range slots {
 		if slot.Temporary { // named after a connection, so each would be a new series
 			continue
 		}
@@ -62,11 +66,15 @@ func collectSlots(m *metrics.Scrape, doc *status.Proxy) {
 		if !slot.Active {
 			idle = time.Since(slot.InactiveSince)
 		}
-		m.Flag("slot_active", "Whether a client has the slot.", slot.Active, "slot", slot.Name)
-		m.Gauge("slot_idle_seconds", "How long the slot has been without a client.", idle.Seconds(), "slot", slot.Name)
-		m.Gauge("slot_retained_bytes", "Confirmed WAL beyond the slot's position.", float64(slot.RetainedBytes), "slot", slot.Name)
-		m.Flag("slot_holds_vacuum", "Whether the slot has an xmin or a catalog_xmin.", slot.Xmin != 0 || slot.CatalogXmin != 0, "slot", slot.Name)
-		m.Flag("slot_invalidated", "Whether the slot's WAL was given up at buffer.max_size.", slot.Invalidated, "slot", slot.Name)
+		holdsVacuum := slot.Xmin != 0 || slot.CatalogXmin != 0
+		labels := []string{"slot", slot.Name}
+		m.Flag("slot_active", "Whether a client has the slot.", slot.Active, labels...)
+		m.Gauge("slot_idle_seconds", "How long the slot has been without a client.", idle.Seconds(), labels...)
+		m.Gauge("slot_retained_bytes", "Confirmed WAL beyond the slot's position.",
+			float64(slot.RetainedBytes), labels...)
+		m.Flag("slot_holds_vacuum", "Whether the slot has an xmin or a catalog_xmin.", holdsVacuum, labels...)
+		m.Flag("slot_invalidated", "Whether the slot's WAL was given up at buffer.max_size.",
+			slot.Invalidated, labels...)
 	}
 }
 
@@ -85,9 +93,3 @@ func collectStorage(m *metrics.Scrape, doc *status.Proxy) {
 		m.Counter("io_seconds_total", "Time spent on files.", row.Seconds, labels...)
 	}
 }
-
-var (
-	flushes          = metrics.NewHistogram("flush_seconds", "Each flush of WAL.")
-	leads            = metrics.NewHistogram("early_lead_seconds", "How long before its confirmation WAL came from the tap, when it did.")
-	acknowledgements = metrics.NewHistogram("acknowledgement_seconds", "From the upstream's confirming WAL to its acknowledgement as flushed.")
-)

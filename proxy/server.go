@@ -1,85 +1,53 @@
-// Package proxy is `walproxy run`: it follows one upstream into the log,
-// acknowledges what is safe, and serves the log to any number of clients.
-//
-// Run starts the follower, the listeners and the log's own work, and ends them
-// together. A proxy with a stored log serves at once; a new one has no log
-// until the follower first reaches its upstream.
 package proxy
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pglogrepl"
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/clock"
+	"github.com/jackc/pgerrcode"
+
+	"github.com/walproxy/walproxy/internal/backoff"
 	"github.com/walproxy/walproxy/internal/config"
-	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/consoleproto"
 	"github.com/walproxy/walproxy/internal/daemon"
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/iostat"
 	"github.com/walproxy/walproxy/internal/pgserver"
-	"github.com/walproxy/walproxy/internal/quorum"
+	"github.com/walproxy/walproxy/proxy/internal/ack"
+	"github.com/walproxy/walproxy/proxy/internal/archiving"
+	"github.com/walproxy/walproxy/proxy/internal/console"
+	"github.com/walproxy/walproxy/proxy/internal/fanout"
+	"github.com/walproxy/walproxy/proxy/internal/follow"
+	"github.com/walproxy/walproxy/proxy/internal/session"
+	"github.com/walproxy/walproxy/proxy/internal/settings"
+	"github.com/walproxy/walproxy/proxy/internal/slots"
+	"github.com/walproxy/walproxy/proxy/internal/store"
 )
 
-type lsn = pglogrepl.LSN
-
-// choreInterval is how often timeouts, slots and retention are looked at.
+// choreInterval is how often retention and upstream.max_outage are looked at.
 const choreInterval = 200 * time.Millisecond
 
-// Server is one proxy.
+// Server is one proxy. One with a stored log serves at once; a new one has no
+// log until it first reaches its upstream.
 type Server struct {
-	daemon *daemon.Daemon[config.Run]
-	logger *zap.Logger
-	clock  clock.Clock
-	dir    disk.Dir
-	io     iostat.Table
-	front  *pgserver.Server
+	daemon   *daemon.Daemon[config.Run]
+	logger   *zap.Logger
+	settings *settings.Live
+	front    *pgserver.Server
 
-	settings atomic.Pointer[settings]
-
-	// Both are nil until the upstream has been reached once.
-	log     atomic.Pointer[buffer.Log]
-	cluster atomic.Pointer[cluster]
-	hasLog  chan struct{}
-
-	slots    *slotTable
-	streams  *streamSet
-	follower *follower
-	acker    *acker
-	feedback *feedback
-	lead     *leadMeter
-	timings  timings
-	release  releaseGrant
-	archive  archiving
-}
-
-// settings are a config file and what is derived from it.
-type settings struct {
-	*config.Run
-	rule   *quorum.Rule
-	hosts  []connstring.Host
-	policy *pgserver.Policy
-}
-
-func (s *settings) conninfo() connstring.Conninfo { return connstring.Conninfo(s.Upstream.Conninfo) }
-
-func deriveSettings(file *config.Run) (*settings, error) {
-	s := &settings{Run: file}
-	var ruleErr, hostsErr, policyErr error
-	s.rule, ruleErr = quorum.Parse(file.SynchronousStandbyNames)
-	s.policy, policyErr = pgserver.NewPolicy(file.Access)
-	if s.hosts, hostsErr = s.conninfo().Hosts(); hostsErr != nil {
-		hostsErr = fmt.Errorf("upstream.conninfo: %w", hostsErr)
-	}
-	return s, errors.Join(ruleErr, hostsErr, policyErr)
+	store    *store.Store
+	slots    *slots.Table
+	archive  *archiving.Archive
+	clients  *fanout.Clients
+	acker    *ack.Acker
+	feedback *ack.Feedback
+	follower *follow.Follower
+	sessions *session.Handler
+	console  *console.Console
 }
 
 // New reads a config file. It touches neither the network nor the data directory.
@@ -88,117 +56,162 @@ func New(configPath string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	file := d.File()
-	loaded, err := deriveSettings(file)
-	if err != nil {
+	s := &Server{daemon: d, logger: d.Logger, settings: new(settings.Live)}
+	if err := s.settings.Apply(d.File()); err != nil {
 		return nil, fmt.Errorf("%s: %w", configPath, err)
 	}
-	s := &Server{
-		daemon: d, logger: d.Logger, clock: clock.System{}, dir: disk.Dir(file.DataDir),
-		hasLog: make(chan struct{}), lead: &leadMeter{},
-	}
-	s.settings.Store(loaded)
-	s.front = pgserver.New(s.logger, loaded.policy)
-	s.streams = newStreamSet(s)
-	s.acker = &acker{server: s}
-	s.feedback = newFeedback(s)
-	s.follower = newFollower(s)
+	s.wire()
 	return s, nil
+}
+
+// wire makes the parts, from the bottom up.
+func (s *Server) wire() {
+	s.front = pgserver.New(s.logger, s.settings.Get().Policy)
+	s.settings.OnChange(func() { s.front.SetPolicy(s.settings.Get().Policy) })
+
+	s.store = store.New(s.settings, s.logger)
+	s.slots = slots.New(s.settings, s.store)
+	s.archive = archiving.New(s.settings, s.store, s.logger)
+	s.clients = fanout.New(s.settings, s.store, s.archive)
+	s.acker = ack.New(s.settings, s.store, s.clients, s.logger)
+	s.feedback = ack.NewFeedback(s.acker, s.slots, s.clients)
+	s.follower = follow.New(s.settings, s.store, s.slots, s.acker, s.logger)
+	s.sessions = &session.Handler{
+		Settings: s.settings,
+		Store:    s.store,
+		Slots:    s.slots,
+		Clients:  s.clients,
+		Upstream: s.follower,
+		Logger:   s.logger,
+	}
+	s.console = &console.Console{
+		Settings: s.settings,
+		Store:    s.store,
+		Slots:    s.slots,
+		Clients:  s.clients,
+		Handover: &handover{follower: s.follower, clients: s.clients, dir: s.store.Dir, logger: s.logger},
+		Logger:   s.logger,
+		Ready:    s.follower.Ready,
+		Status:   s.status,
+		Reload:   s.reload,
+		IsAdmin:  s.isAdmin,
+	}
 }
 
 // Run serves until ctx ends, and then returns nil once everything is stored.
 // Call it once.
 func (s *Server) Run(ctx context.Context) error {
-	lock, err := s.dir.Lock()
+	lock, err := s.store.Dir.Lock()
 	if err != nil {
 		return fmt.Errorf("data_dir: %w", err)
 	}
 	defer lock.Close()
-	if err := s.openStore(); err != nil {
+	err = s.open()
+	if disk.IsDamage(err) {
+		return fmt.Errorf("%w; nothing was deleted: run `walproxy repair --config %s` "+
+			"to set the damage aside and go on", err, s.daemon.Path)
+	}
+	if err != nil {
 		return err
 	}
-	if err = s.openArchive(); err == nil {
-		err = s.serve(ctx)
+	serveErr := s.serve(ctx)
+	if err := errors.Join(serveErr, s.close()); err != nil {
+		return err
 	}
-	err = errors.Join(err, s.closeStore())
-	if err == nil {
-		s.logger.Info("stopped")
-	}
-	return err
+	s.logger.Info("stopped")
+	return nil
 }
 
-func (s *Server) serve(ctx context.Context) error {
-	file := s.settings.Load()
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", file.Listen)
-	if err != nil {
-		return fmt.Errorf("listen: %w", err)
+func (s *Server) open() error {
+	if err := s.store.Open(); err != nil {
+		return err
 	}
-	s.logger.Info("listening", zap.Stringer("address", listener.Addr()), zap.String("data_dir", file.DataDir))
-
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.front.Serve(ctx, listener, s.handle) })
-	if local, err := s.listenConsole(ctx); err != nil { // as on a full disk, which must not stop serving
-		s.logger.Error("the console is reachable over the network only", zap.Error(err))
-	} else {
-		group.Go(func() error { return s.front.ServeLocal(ctx, local, s.handle) })
-	}
-	group.Go(func() error {
-		return s.daemon.ServeAdmin(ctx, daemon.Endpoints{
-			Ready: s.ready, Status: func() any { return s.status() }, Collect: s.collect,
-		})
-	})
-	group.Go(func() error { s.follower.run(ctx); return nil })
-	group.Go(func() error { s.streams.pace(ctx); return nil })
-	group.Go(func() error { s.feedback.run(ctx); return nil })
-	group.Go(func() error { return s.every(ctx, choreInterval, s.checkStreams) })
-	group.Go(func() error {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-s.hasLog:
-		}
-		group.Go(func() error { return s.every(ctx, choreInterval, s.newRetainer().step) })
-		group.Go(func() error { return s.archive.run(ctx) })
-		return s.log.Load().Run(ctx, s.acker.update)
-	})
-	return group.Wait()
-}
-
-// every repeats a chore until ctx ends or the chore fails.
-func (s *Server) every(ctx context.Context, interval time.Duration, chore func() error) error {
-	for s.sleep(ctx, interval) {
-		if err := chore(); err != nil {
-			return err
-		}
+	if err := s.slots.Load(); err != nil {
+		return errors.Join(err, s.store.Close())
 	}
 	return nil
 }
 
-// sleep reports false if ctx ended first.
-func (s *Server) sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-s.clock.After(d):
-		return true
+// close flushes the log even if the slots cannot be stored.
+func (s *Server) close() error {
+	slotsErr := s.slots.Save()
+	if disk.IsFull(slotsErr) { // the stored positions are older, which only keeps more WAL
+		s.logger.Warn("cannot store the slots' latest positions", zap.Error(slotsErr))
+		slotsErr = nil
 	}
+	return errors.Join(slotsErr, s.store.Close())
 }
 
-// ready returns why clients cannot be served yet, or nil.
-func (s *Server) ready() error {
-	if s.log.Load() != nil && s.cluster.Load() != nil {
-		return nil
+func (s *Server) serve(ctx context.Context) error {
+	if err := s.archive.Open(); err != nil {
+		return err
 	}
-	if cause := s.follower.status().Error; cause != "" {
-		return fmt.Errorf("walproxy has not reached its upstream yet: %s", cause)
+	file := s.settings.Get()
+	listener, err := s.daemon.Listen(ctx, file.Listen, zap.String("data_dir", file.DataDir))
+	if err != nil {
+		return err
 	}
-	return errors.New("walproxy has not reached its upstream yet")
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.front.Serve(ctx, listener, s.handle) })
+
+	local, err := consoleproto.Listen(ctx, file.DataDir)
+	if err != nil { // as on a full disk, which must not stop serving
+		s.logger.Error("the console is reachable over the network only", zap.Error(err))
+	} else {
+		group.Go(func() error { return s.front.ServeLocal(ctx, local, s.handle) })
+	}
+
+	endpoints := daemon.Endpoints{Ready: s.follower.Ready, Status: func() any { return s.status() }, Collect: s.collect}
+	group.Go(func() error { return s.daemon.ServeAdmin(ctx, endpoints) })
+	for _, run := range []func(context.Context){s.follower.Run, s.clients.Run, s.feedback.Run, s.limitOutage} {
+		group.Go(func() error {
+			run(ctx)
+			return nil
+		})
+	}
+	retention := &retention{settings: s.settings, slots: s.slots, archive: s.archive, logger: s.logger}
+	group.Go(func() error { return s.store.Run(ctx) })
+	group.Go(func() error { return s.store.WithLog(ctx, retention.run) })
+	group.Go(func() error { return s.store.WithLog(ctx, s.archive.Run) })
+	return group.Wait()
 }
 
-// signal wakes whoever waits on a channel of capacity one, now or later.
-func signal(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
+// handle serves a client that has logged in.
+func (s *Server) handle(ctx context.Context, conn *pgserver.Conn) {
+	mode, err := conn.Replication()
+	switch {
+	case err != nil:
+	case conn.Local, mode == pgserver.SQL && conn.Params["database"] == consoleproto.Database:
+		err = s.console.Serve(ctx, conn)
 	default:
+		err = s.sessions.Serve(ctx, conn, mode)
 	}
+	conn.Goodbye(ctx, err)
+}
+
+// limitOutage sends clients elsewhere once the upstream has been gone for upstream.max_outage.
+// A fence is no outage: the handover's standby must stay.
+func (s *Server) limitOutage(ctx context.Context) {
+	for backoff.Sleep(ctx, choreInterval) {
+		limit := s.settings.Get().Upstream.MaxOutage
+		if limit > 0 && s.follower.Outage() > limit && !s.store.IsFenced() {
+			s.clients.DisconnectCaughtUp(pgserver.Errorf(pgerrcode.AdminShutdown,
+				"walproxy has been without its upstream for longer than upstream.max_outage"))
+		}
+	}
+}
+
+// Reload reads the config file again, logs the outcome, and drops no
+// connection. Keys that need a restart keep their running values, and after an
+// error nothing has changed. It may be called at any time.
+func (s *Server) Reload() error {
+	_, err := s.reload()
+	return err
+}
+
+func (s *Server) reload() (restartKeys []string, err error) { return s.daemon.Reload(s.settings.Apply) }
+
+func (s *Server) isAdmin(name string) bool {
+	user, _ := s.front.User(name)
+	return user.Admin
 }

@@ -4,51 +4,74 @@ import (
 	"time"
 
 	"github.com/walproxy/walproxy/internal/daemon"
+	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/status"
+	"github.com/walproxy/walproxy/internal/wal"
+	"github.com/walproxy/walproxy/proxy/internal/store"
 )
 
 func (s *Server) status() status.Proxy {
 	// Read first, so that it cannot seem ahead of the positions that bound it.
-	acknowledged := lsn(s.acker.acknowledged.Load())
+	acknowledged := status.LSN(s.acker.Acknowledged())
 	doc := status.Proxy{
-		Ready: s.ready() == nil, Upstream: s.follower.status(), Tap: s.follower.tapStatus(), Feedback: s.feedback.status(),
-		Quorum:  describeQuorum(s.settings.Load().rule, s.streams.candidates(nil)),
-		Clients: []status.Client{}, Slots: s.slots.status(), Losses: []status.Loss{}, Damage: []string{},
-		Logins: daemon.Logins(s.front), Reload: s.daemon.LastReload(),
-		Archive: s.archive.status(), IO: status.IO{RingHitRate: s.io.HitRate(), Operations: s.io.Rows()},
+		Ready:        s.store.CanServe(),
+		Acknowledged: acknowledged,
+		Upstream:     s.follower.Status(),
+		Tap:          s.follower.TapStatus(),
+		Feedback:     s.feedback.Status(),
+		Quorum:       s.acker.Quorum(),
+		Clients:      []status.Client{},
+		Slots:        s.slots.Status(),
+		Losses:       []status.Loss{},
+		Damage:       []string{},
+		Logins:       daemon.Logins(s.front),
+		Reload:       s.daemon.LastReload(),
+		Archive:      s.archive.Status(),
+		IO:           status.IO{RingHitRate: s.store.IO.HitRate(), Operations: s.store.IO.Rows()},
+		Disk:         status.Disk{MaxWALBytes: int64(s.settings.Get().Buffer.MaxSize)},
 	}
-	for _, stream := range s.streams.all() {
-		doc.Clients = append(doc.Clients, stream.status())
+	for _, client := range s.clients.All() {
+		doc.Clients = append(doc.Clients, client.Status())
 	}
-	file := s.settings.Load()
-	doc.Upstream.Slot, doc.Disk.MaxWALBytes = file.Upstream.Slot, int64(file.Buffer.MaxSize)
-	doc.Disk.FreeBytes, doc.Disk.SizeBytes, _ = s.dir.Space() // the rest is worth showing without
-	log := s.log.Load()
-	if log == nil {
-		return doc
-	}
-	state := log.State()
-	doc.SystemID, doc.Timeline, doc.Fenced = log.Layout().SystemID, state.Timeline, state.Fenced
-	doc.Received, doc.Durable, doc.Confirmed = status.LSN(state.Received), status.LSN(state.Durable), status.LSN(state.Confirmed)
-	doc.Mark, doc.Oldest, doc.Released = status.LSN(state.Mark), status.LSN(state.Oldest), status.LSN(state.Released)
-	doc.Acknowledged = status.LSN(acknowledged)
-	doc.ConfirmedBytes, doc.EarlyBytes = state.ConfirmedBytes, state.EarlyBytes
-	doc.RetractedBytes, doc.Retractions = state.RetractedBytes, state.Retractions
-	doc.Disk.WALBytes = int64(log.Layout().NextSegment(state.Received) - state.Oldest)
-	s.addLags(&doc)
-	doc.Damage = append(doc.Damage, log.Damage()...)
-	for _, loss := range log.Losses() {
-		doc.LostCommits += loss.Commits
-		doc.Losses = append(doc.Losses, status.Loss{
-			Timeline: loss.Timeline, From: status.LSN(loss.From), To: status.LSN(loss.To), Commits: loss.Commits, Directory: s.dir.Path(loss.Directory()),
-		})
+	doc.Disk.FreeBytes, doc.Disk.SizeBytes, _ = s.store.Dir.Space() // the rest is worth showing without
+	if log, err := s.store.Log(); err == nil {
+		addLog(&doc, log, s.store.Dir)
+		addLags(&doc, s.acker.Age)
 	}
 	return doc
 }
 
+func addLog(doc *status.Proxy, log *store.Log, dir disk.Dir) {
+	state := log.State()
+	doc.SystemID = log.Layout().SystemID
+	doc.Timeline = state.Timeline
+	doc.Fenced = state.Fenced
+	doc.Received = status.LSN(state.Received)
+	doc.Durable = status.LSN(state.Durable)
+	doc.Confirmed = status.LSN(state.Confirmed)
+	doc.Mark = status.LSN(state.Mark)
+	doc.Oldest = status.LSN(state.Oldest)
+	doc.Released = status.LSN(state.Released)
+	doc.ConfirmedBytes = state.ConfirmedBytes
+	doc.EarlyBytes = state.EarlyBytes
+	doc.RetractedBytes = state.RetractedBytes
+	doc.Retractions = state.Retractions
+	doc.Disk.WALBytes = int64(log.Layout().NextSegment(state.Received) - state.Oldest)
+	doc.Damage = append(doc.Damage, log.Damage()...)
+	for _, loss := range log.Losses() {
+		doc.LostCommits += loss.Commits
+		doc.Losses = append(doc.Losses, status.Loss{
+			Timeline:  loss.Timeline,
+			From:      status.LSN(loss.From),
+			To:        status.LSN(loss.To),
+			Commits:   loss.Commits,
+			Directory: dir.Path(loss.Directory()),
+		})
+	}
+}
+
 // addLags measures clients and slots against the document's confirmed position.
-func (s *Server) addLags(doc *status.Proxy) {
-	now := s.io.Now()
+func addLags(doc *status.Proxy, age func(wal.LSN) time.Duration) {
 	lag := func(at status.LSN) *status.Lag {
 		switch {
 		case at == 0:
@@ -56,11 +79,15 @@ func (s *Server) addLags(doc *status.Proxy) {
 		case at >= doc.Confirmed:
 			return &status.Lag{}
 		}
-		return &status.Lag{Bytes: uint64(doc.Confirmed - at), Seconds: s.timings.age(lsn(at), now).Round(time.Microsecond).Seconds()}
+		seconds := age(wal.LSN(at)).Round(time.Microsecond).Seconds()
+		return &status.Lag{Bytes: uint64(doc.Confirmed - at), Seconds: seconds}
 	}
 	for i := range doc.Clients {
 		c := &doc.Clients[i]
-		c.SentLag, c.WriteLag, c.FlushLag, c.ReplayLag = lag(c.Sent), lag(c.Write), lag(c.Flush), lag(c.Replay)
+		c.SentLag = lag(c.Sent)
+		c.WriteLag = lag(c.Write)
+		c.FlushLag = lag(c.Flush)
+		c.ReplayLag = lag(c.Replay)
 	}
 	for i, slot := range doc.Slots {
 		if slot.Restart != 0 {

@@ -1,0 +1,71 @@
+// Package proxy is `walproxy run`: it follows one upstream into the log,
+// acknowledges what is safe, and serves the log to any number of clients.
+//
+// # Parts
+//
+// The work is done by the packages under internal/. Each may use those below
+// it, and none knows Server:
+//
+//	console, session  answer admins, and clients that take the proxy for PostgreSQL
+//	follow            chooses the upstream, and streams from it and its tap
+//	ack               acknowledges, and sends feedback
+//	fanout            sends WAL to clients, and takes their reports
+//	slots, archiving  keep WAL for absent clients, and for the archive
+//	store             the data directory, and its log once there is one
+//	settings, event   the configuration in force; listeners and wake-ups
+//
+// News goes the other way by events. A part fires its own, and a part above
+// subscribes in its constructor, so no caller has to wake anyone:
+//
+//	store     progress             ack acknowledges
+//	store     confirmed, tail      fanout sends
+//	store     fork                 ack and slots cut their positions back
+//	store     fence, unfence       follow forgets a halt; fanout revokes the grant
+//	store     flush                follow measures what the tap saves
+//	fanout    quorum               ack acknowledges
+//	fanout    xmins                ack sends feedback
+//	slots     xmins                ack sends feedback
+//	settings  change               fanout regroups, archiving restarts, logins follow
+//
+// # Goroutines
+//
+// Server.Run starts these, and ends them together:
+//
+//	2  accept on the port, and on the console's socket
+//	1  serves HTTP
+//	1  follow.Follower.Run, which makes one attempt after another
+//	2  fanout.Clients.Run: rounds for asynchronous clients, and clients.timeout
+//	1  ack.Feedback.Run
+//	1  applies upstream.max_outage
+//
+// and these once there is a log:
+//
+//	3  buffer.Log.Run: the mark, the segment files, and warming the ring
+//	1  retention
+//	1  archiving.Archive.Run, with the archiver's own uploads
+//
+// An attempt adds one that watches the other hosts, and one for each probe. The
+// upstream connection and the tap's each have four that read and flush, and two
+// that watch for silence. A client has one, and a second while it streams or is
+// passed through.
+//
+// A commit passes through no queue. One reading goroutine stores its WAL,
+// acknowledges it or flushes and then acknowledges it, and writes it to the
+// synchronous clients.
+//
+// # Locks
+//
+// A goroutine takes locks only in this order. Those on one line are never held together.
+//
+//	daemon's reload lock; follow's turn
+//	socket.Conn.turn          held while a message is applied
+//	fanout's sender.mu        held across a write to its client; others only try it
+//	ack.Acker.mu              held across a write to the upstream
+//	slots.Table.saveMu        held across a write to the disk
+//	slots.Table.mu; fanout's grant.mu
+//	buffer.Log's, in the order that it states
+//
+// Every other lock guards a few fields, and nothing is taken under it. Events
+// are fired with none of the firing part's locks held, but for sender.mu when a
+// client first catches up.
+package proxy

@@ -1,0 +1,58 @@
+package ack
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/walproxy/walproxy/internal/quorum"
+	"github.com/walproxy/walproxy/internal/status"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// positions are what the upstream is told. Zero is "no such position".
+type positions struct{ write, flush, apply wal.LSN }
+
+// acknowledgement is what to tell the upstream, given how far it has confirmed
+// the log and how much of that is safe here.
+//
+// Without a quorum the flush position is invalid. The primary then counts this
+// proxy for no commit, and its shutdown waits only for the write position.
+func acknowledgement(confirmed, safe wal.LSN, rule *quorum.Rule, standbys []quorum.Standby) (p positions, met bool) {
+	if rule == nil {
+		return positions{write: safe, flush: safe}, true
+	}
+	write, flush, apply, met := rule.Reached(standbys)
+	if !met {
+		return positions{write: confirmed}, false
+	}
+	return positions{write: min(safe, write), flush: min(safe, flush), apply: min(safe, apply)}, true
+}
+
+// atLeast raises each position to that of other.
+func (p positions) atLeast(other positions) positions {
+	return positions{
+		write: max(p.write, other.write),
+		flush: max(p.flush, other.flush),
+		apply: max(p.apply, other.apply),
+	}
+}
+
+func describeQuorum(rule *quorum.Rule, standbys []quorum.Standby) status.Quorum {
+	state := status.Quorum{Met: true, Candidates: []string{}}
+	if rule == nil {
+		return state
+	}
+	for _, standby := range standbys {
+		state.Candidates = append(state.Candidates, standby.Name)
+	}
+	slices.Sort(state.Candidates)
+	state.Rule = rule.String()
+	state.Need = rule.Need()
+	_, _, _, state.Met = rule.Reached(standbys)
+	if !state.Met {
+		state.Reason = fmt.Sprintf(
+			"commits wait for a quorum: synchronous_standby_names %s needs %d streaming, and has %d",
+			state.Rule, state.Need, len(standbys))
+	}
+	return state
+}

@@ -1,0 +1,94 @@
+// Package console is the proxy's admin console: the commands that psql and the
+// command line send to the database "walproxy", or through the socket in data_dir.
+package console
+
+import (
+	"context"
+	"strings"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgproto3"
+	"go.uber.org/zap"
+
+	"github.com/walproxy/walproxy/internal/consoleproto"
+	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/internal/status"
+	"github.com/walproxy/walproxy/protocol"
+	"github.com/walproxy/walproxy/proxy/internal/fanout"
+	"github.com/walproxy/walproxy/proxy/internal/settings"
+	"github.com/walproxy/walproxy/proxy/internal/slots"
+	"github.com/walproxy/walproxy/proxy/internal/store"
+)
+
+// Console is what its commands work on. It has no state of its own.
+type Console struct {
+	Settings *settings.Live
+	Store    *store.Store
+	Slots    *slots.Table
+	Clients  *fanout.Clients
+	Handover Handover
+	Logger   *zap.Logger
+
+	// Ready returns why the proxy cannot serve yet, or nil.
+	Ready  func() error
+	Status func() status.Proxy
+	Reload func() (restartKeys []string, err error)
+	// IsAdmin looks a user up in the configuration in force.
+	IsAdmin func(user string) bool
+}
+
+// Serve serves a client that has logged in, until it leaves. It returns what the client should be told last.
+func (c *Console) Serve(ctx context.Context, conn *pgserver.Conn) error {
+	user := conn.User.Name
+	if !conn.User.Admin {
+		return pgserver.Errorf(pgerrcode.InsufficientPrivilege,
+			"permission denied for the console: user %q does not have admin: true", user)
+	}
+	if err := conn.Ready(c.parameters()); err != nil {
+		return pgserver.SendFailed(err)
+	}
+	return conn.ServeQueries(ctx, func(ctx context.Context, text string) error {
+		if !conn.Local && !c.IsAdmin(user) {
+			return pgserver.HangUp(pgserver.Errorf(pgerrcode.InsufficientPrivilege,
+				"user %q is no longer an admin", user))
+		}
+		return c.query(ctx, conn, text)
+	})
+}
+
+func (c *Console) parameters() map[string]string {
+	parameters := map[string]string{
+		"client_encoding":             "UTF8",
+		"server_encoding":             "UTF8",
+		"standard_conforming_strings": "on",
+		"DateStyle":                   "ISO, MDY",
+		protocol.ParamRole:            "proxy",
+	}
+	if cluster := c.Store.Cluster(); cluster != nil { // without it, psql warns of an ancient server
+		parameters["server_version"] = cluster.Settings["server_version"]
+	}
+	return parameters
+}
+
+func (c *Console) query(ctx context.Context, conn *pgserver.Conn, text string) error {
+	words, err := consoleproto.Split(text)
+	if err != nil {
+		return pgserver.Errorf(pgerrcode.SyntaxError, "%v", err)
+	}
+	if len(words) == 0 {
+		return pgserver.SendFailed(conn.Send(&pgproto3.EmptyQueryResponse{}))
+	}
+	command, arguments, err := find(c.commands(), words)
+	if err != nil {
+		return err
+	}
+	result, err := command.run(ctx, arguments)
+	if err != nil {
+		return err
+	}
+	tag, _, _ := strings.Cut(command.name, " ")
+	if result.columns == nil {
+		return pgserver.SendFailed(conn.Send(&pgproto3.CommandComplete{CommandTag: []byte(tag)}))
+	}
+	return pgserver.SendFailed(conn.SendRows(result.columns, result.rows, tag))
+}

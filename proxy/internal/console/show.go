@@ -1,0 +1,127 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/iostat"
+	"github.com/walproxy/walproxy/internal/status"
+)
+
+func (c *Console) showClients() table { return tabulate(c.Status().Clients, describeClient) }
+
+func describeClient(c status.Client) record {
+	flushBytes, flushSeconds := lagCells(c.FlushLag)
+	replayBytes, replaySeconds := lagCells(c.ReplayLag)
+	return record{
+		{"id", c.ID},
+		{"application_name", c.ApplicationName},
+		{"user", c.User},
+		{"address", c.Address},
+		{"tls", c.TLS},
+		{"since", c.Since},
+		{"state", c.State},
+		{"synchronous", c.Synchronous},
+		{"early", c.Early},
+		{"slot", c.Slot},
+		{"timeline", c.Timeline},
+		{"sent_lsn", c.Sent},
+		{"write_lsn", c.Write},
+		{"flush_lsn", c.Flush},
+		{"replay_lsn", c.Replay},
+		{"flush_lag_bytes", flushBytes},
+		{"flush_lag_seconds", flushSeconds},
+		{"replay_lag_bytes", replayBytes},
+		{"replay_lag_seconds", replaySeconds},
+		{"xmin", transactionID(c.Xmin)},
+		{"catalog_xmin", transactionID(c.CatalogXmin)},
+		{"memory_bytes", c.MemoryBytes},
+		{"disk_bytes", c.DiskBytes},
+	}
+}
+
+func lagCells(lag *status.Lag) (bytes, seconds nullable) {
+	known := cmp.Or(lag, &status.Lag{})
+	return nullable{value: known.Bytes, null: lag == nil}, nullable{value: known.Seconds, null: lag == nil}
+}
+
+func (c *Console) showSlots() table { return tabulate(c.Status().Slots, describeSlot) }
+
+func describeSlot(slot status.Slot) record {
+	return record{
+		{"name", slot.Name},
+		{"active", slot.Active},
+		{"temporary", slot.Temporary},
+		{"invalidated", slot.Invalidated},
+		{"restart_lsn", slot.Restart},
+		{"retained_bytes", slot.RetainedBytes},
+		{"xmin", transactionID(slot.Xmin)},
+		{"catalog_xmin", transactionID(slot.CatalogXmin)},
+		{"inactive_since", slot.InactiveSince},
+	}
+}
+
+func (c *Console) showUpstream() table {
+	doc := c.Status()
+	return oneRow(record{
+		{"state", doc.Upstream.State},
+		{"host", doc.Upstream.Host},
+		{"slot", doc.Upstream.Slot},
+		{"since", doc.Upstream.Since},
+		{"error", doc.Upstream.Error},
+		{"timeline", doc.Timeline},
+		{"received_lsn", doc.Received},
+		{"durable_lsn", doc.Durable},
+		{"confirmed_lsn", doc.Confirmed},
+		{"acknowledged_lsn", doc.Acknowledged},
+		{"oldest_lsn", doc.Oldest},
+		{"lost_commits", doc.LostCommits},
+		{"tap_state", doc.Tap.State},
+		{"tap_error", doc.Tap.Error},
+		{"quorum", doc.Quorum.Rule},
+		{"quorum_met", doc.Quorum.Met},
+		{"xmin", transactionID(doc.Feedback.Xmin)},
+		{"catalog_xmin", transactionID(doc.Feedback.CatalogXmin)},
+	})
+}
+
+func (c *Console) showIO() table {
+	return tabulate(c.Store.IO.Rows(), func(row iostat.Row) record {
+		return record{
+			{"who", row.Who},
+			{"op", row.Op},
+			{"source", row.Source},
+			{"count", row.Count},
+			{"bytes", row.Bytes},
+			{"seconds", row.Seconds},
+		}
+	})
+}
+
+func (c *Console) showConfig() table {
+	pending := c.Status().Reload.RestartKeys
+	return tabulate(c.Settings.Get().Settings(), func(setting config.Setting) record {
+		return record{
+			{"key", setting.Key},
+			{"value", setting.Value},
+			{"default", setting.Default},
+			{"reloadable", setting.Reloadable},
+			{"pending_restart", slices.Contains(pending, setting.Key)},
+		}
+	})
+}
+
+func (c *Console) showHelp() table {
+	return tabulate(c.commands(), func(c command) record {
+		return record{{"command", strings.TrimSpace(c.name + " " + c.arguments)}, {"description", c.help}}
+	})
+}
+
+func (c *Console) showStatus(context.Context, []string) (table, error) {
+	text, err := json.MarshalIndent(c.Status(), "", "  ")
+	return oneRow(record{{"status", text}}), err
+}

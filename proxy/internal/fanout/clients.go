@@ -1,0 +1,173 @@
+// Package fanout sends the log to streaming clients, and takes their reports.
+//
+// Clients that synchronous_standby_names lists are written to by whichever
+// goroutine changed the log. One goroutine does the same for the rest, in rounds
+// that batch a busy log's small writes. Neither ever blocks: what cannot be
+// sent at once falls to the client's own goroutine.
+package fanout
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/walproxy/walproxy/internal/backoff"
+	"github.com/walproxy/walproxy/internal/quorum"
+	"github.com/walproxy/walproxy/proxy/internal/archiving"
+	"github.com/walproxy/walproxy/proxy/internal/event"
+	"github.com/walproxy/walproxy/proxy/internal/settings"
+	"github.com/walproxy/walproxy/proxy/internal/slots"
+	"github.com/walproxy/walproxy/proxy/internal/store"
+)
+
+// silenceInterval is how often clients.timeout is looked at.
+const silenceInterval = 200 * time.Millisecond
+
+// Clients is all that are streaming.
+type Clients struct {
+	settings *settings.Live
+	archive  *archiving.Archive
+	grant    grant
+
+	quorumChanged, xminsChanged event.Event
+
+	mu      sync.Mutex // held to replace members
+	members atomic.Pointer[members]
+
+	// News that no round has taken up yet.
+	hasConfirmed, hasEarly atomic.Bool
+	roundWanted            event.Signal
+}
+
+// members never changes once published, so the commit path reads it without a lock.
+type members struct {
+	all, synchronous, asynchronous []*Client
+	// asynchronousEarly are those of asynchronous that take early bytes.
+	asynchronousEarly []*Client
+}
+
+// New returns a set with no clients, which follows the store and the settings.
+func New(live *settings.Live, dataDir *store.Store, archive *archiving.Archive) *Clients {
+	set := &Clients{settings: live, archive: archive, roundWanted: event.NewSignal()}
+	set.members.Store(&members{})
+	dataDir.OnConfirmed(set.sendConfirmed)
+	dataDir.OnTailChange(set.sendEarly)
+	dataDir.OnUnfence(set.Revoke)
+	live.OnChange(set.applyRule)
+	return set
+}
+
+// OnQuorumChange calls listener when the rule or Candidates may have changed.
+func (set *Clients) OnQuorumChange(listener func()) { set.quorumChanged.Listen(listener) }
+
+// OnXminsChange calls listener when the upstream should hear of EachXmins at once.
+func (set *Clients) OnXminsChange(listener func()) { set.xminsChanged.Listen(listener) }
+
+// Run serves the asynchronous clients and applies clients.timeout, until ctx ends.
+func (set *Clients) Run(ctx context.Context) {
+	var rounds sync.WaitGroup
+	defer rounds.Wait()
+	rounds.Go(func() { set.sendRounds(ctx) })
+	for backoff.Sleep(ctx, silenceInterval) {
+		if timeout := set.settings.Get().Clients.Timeout; timeout > 0 {
+			now := time.Now()
+			for _, c := range set.All() {
+				c.checkSilence(now, timeout)
+			}
+		}
+	}
+}
+
+// All returns the clients, oldest first. The caller must not change the list.
+func (set *Clients) All() []*Client { return set.members.Load().all }
+
+func (set *Clients) add(c *Client) {
+	set.regroup(func(all []*Client) []*Client { return append(all, c) })
+	set.grant.offer(c)
+}
+
+func (set *Clients) remove(c *Client) {
+	set.regroup(func(all []*Client) []*Client {
+		return slices.DeleteFunc(all, func(other *Client) bool { return other == c })
+	})
+	if set.grant.takeFrom(c) {
+		set.offerGrant()
+	}
+	if c.synchronous.Load() {
+		set.quorumChanged.Fire()
+	}
+	if c.currentXmins() != (slots.Xmins{}) {
+		set.xminsChanged.Fire()
+	}
+}
+
+// applyRule follows a reload: commits may be waiting for a quorum that is no longer asked for.
+func (set *Clients) applyRule() {
+	set.regroup(func(all []*Client) []*Client { return all })
+	set.quorumChanged.Fire()
+}
+
+// regroup publishes the clients that change returns, sorted by the current rule.
+func (set *Clients) regroup(change func(all []*Client) []*Client) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	rule := set.settings.Get().Rule
+	next := &members{all: change(slices.Clone(set.All()))}
+	for _, c := range next.all {
+		synchronous := rule.Names(c.name)
+		c.synchronous.Store(synchronous)
+		if synchronous {
+			next.synchronous = append(next.synchronous, c)
+			continue
+		}
+		next.asynchronous = append(next.asynchronous, c)
+		if c.early {
+			next.asynchronousEarly = append(next.asynchronousEarly, c)
+		}
+	}
+	set.members.Store(next)
+}
+
+// Candidates appends the clients that count for the quorum.
+func (set *Clients) Candidates(standbys []quorum.Standby) []quorum.Standby {
+	synchronous := set.members.Load().synchronous
+	if len(synchronous) == 0 {
+		return standbys
+	}
+	timeline := synchronous[0].Log.History().Timeline
+	for _, c := range synchronous {
+		p := c.progress()
+		if c.Timeline == timeline && c.caughtUp.Load() && c.sentEnd() != 0 && p.flush != 0 {
+			standbys = append(standbys, quorum.Standby{Name: c.name, Write: p.write, Flush: p.flush, Apply: p.apply})
+		}
+	}
+	return standbys
+}
+
+// AskCandidates forwards the upstream's wish for a reply, which is how a primary
+// that is shutting down gets pg_receivewal to flush.
+func (set *Clients) AskCandidates() {
+	for _, c := range set.members.Load().synchronous {
+		c.ask()
+	}
+}
+
+// EachXmins visits what the clients without a slot keep from vacuum.
+func (set *Clients) EachXmins(visit func(xmins slots.Xmins, name string)) {
+	for _, c := range set.All() {
+		if c.Slot == nil {
+			visit(c.currentXmins(), c.name)
+		}
+	}
+}
+
+// DisconnectCaughtUp ends the clients that have all the confirmed WAL. The rest are left to get it.
+func (set *Clients) DisconnectCaughtUp(reason error) {
+	for _, c := range set.All() {
+		if c.hasEverything() {
+			c.Disconnect(reason)
+		}
+	}
+}

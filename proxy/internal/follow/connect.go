@@ -1,0 +1,117 @@
+package follow
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/jackc/pgerrcode"
+	"go.uber.org/zap"
+
+	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/lineage"
+	"github.com/walproxy/walproxy/internal/pgclient"
+	"github.com/walproxy/walproxy/internal/wal"
+	"github.com/walproxy/walproxy/protocol"
+	"github.com/walproxy/walproxy/proxy/internal/settings"
+	"github.com/walproxy/walproxy/proxy/internal/store"
+)
+
+// follow connects to a host, brings the log to where it can stream from that
+// host, and streams until something goes wrong.
+func (f *Follower) follow(ctx context.Context, host connstring.Host) error {
+	file := f.settings.Get()
+	setup, cancel := context.WithTimeout(ctx, max(file.Upstream.Timeout, probeTimeout))
+	defer cancel()
+	conn, err := pgclient.Dial(setup, file.Conninfo(), host, startupParams(file))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	upstream, err := f.hosts.examine(setup, conn)
+	if err != nil {
+		return err
+	}
+	log, err := f.meet(setup, conn, upstream)
+	if err != nil {
+		return err
+	}
+	if err := f.sawTimeline(upstream.History.Timeline); err != nil {
+		return err
+	}
+	if err := f.followForks(ctx, conn, log, upstream); err != nil {
+		return err
+	}
+	feed, err := log.Follow()
+	if err != nil {
+		return err
+	}
+	feed.UpstreamEndsAt(upstream.Flushed)
+	stream, err := f.startStream(ctx, conn, feed.Start(), log.History().Timeline)
+	if err != nil {
+		return err
+	}
+	return f.receive(ctx, stream, f.newIntake(log, feed), upstream)
+}
+
+// startupParams name the proxy, and opt in to the early stream.
+func startupParams(file *settings.Settings) map[string]string {
+	return map[string]string{
+		"application_name":        file.Upstream.ApplicationName,
+		protocol.ParamWindow:      strconv.FormatInt(buffer.Window(int64(file.Buffer.Memory)), 10),
+		protocol.ParamCompression: file.Upstream.Compression,
+	}
+}
+
+// meet learns the settings of an acceptable upstream. It returns the log, which it creates the first time.
+func (f *Follower) meet(ctx context.Context, conn *pgclient.Conn, upstream lineage.Candidate) (*store.Log, error) {
+	cluster, err := store.ReadCluster(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	layout, err := cluster.Layout(upstream.SystemID)
+	if err != nil {
+		return nil, err
+	}
+	log, noLog := f.store.Log()
+	if noLog == nil && layout != log.Layout() {
+		return nil, fmt.Errorf("%s has WAL segments of %d bytes, and this data_dir of %d",
+			upstream.Host, layout.SegmentSize, log.Layout().SegmentSize)
+	}
+	if err := f.store.RememberCluster(cluster); err != nil {
+		return nil, err
+	}
+	if noLog != nil {
+		return f.createLog(ctx, conn, upstream.Identity, layout)
+	}
+	return log, nil
+}
+
+func (f *Follower) createSlot(ctx context.Context, conn *pgclient.Conn) error {
+	slot := f.settings.Get().Upstream.Slot
+	created, err := conn.CreateSlot(ctx, slot)
+	if created {
+		f.logger.Info("created the upstream slot", zap.String("slot", slot), zap.Stringer("host", conn.Host))
+	}
+	return err
+}
+
+func (f *Follower) startStream(
+	ctx context.Context, conn *pgclient.Conn, at wal.LSN, timeline uint32,
+) (*pgclient.Stream, error) {
+	file := f.settings.Get()
+	ctx, cancel := context.WithTimeout(ctx, file.Upstream.Timeout)
+	defer cancel()
+	stream, err := conn.Start(ctx, file.Upstream.Slot, at, timeline)
+	if pgclient.HasCode(err, pgerrcode.UndefinedObject) { // no slot, as on a standby just promoted
+		err = f.createSlot(ctx, conn)
+		if err == nil {
+			stream, err = conn.Start(ctx, file.Upstream.Slot, at, timeline)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot stream from %s at %s: %w", conn.Host, at, err)
+	}
+	return stream, nil
+}

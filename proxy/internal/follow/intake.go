@@ -1,0 +1,91 @@
+package follow
+
+import (
+	"fmt"
+
+	"github.com/walproxy/walproxy/internal/wal"
+	"github.com/walproxy/walproxy/protocol"
+	"github.com/walproxy/walproxy/proxy/internal/ack"
+	"github.com/walproxy/walproxy/proxy/internal/store"
+)
+
+// intake applies one upstream connection's messages to the log.
+type intake struct {
+	log      *store.Log
+	feed     *store.Feed
+	timeline uint32
+	acker    *ack.Acker
+	lead     *leadMeter
+}
+
+func (f *Follower) newIntake(log *store.Log, feed *store.Feed) *intake {
+	return &intake{log: log, feed: feed, timeline: log.History().Timeline, acker: f.acker, lead: f.tap.lead}
+}
+
+// take applies one message, which is not empty.
+func (in *intake) take(payload []byte) error {
+	switch payload[0] {
+	case protocol.KindWAL:
+		return in.takeWAL(payload)
+	case protocol.KindConfirm:
+		return in.takeConfirmation(payload)
+	case protocol.KindEarly:
+		m, err := decodeEarly(payload, in.log.Layout().SystemID, in.timeline)
+		if err != nil {
+			return err
+		}
+		return in.feed.Early(m.Start, m.Data)
+	case protocol.KindRetract:
+		var m protocol.Retract
+		if err := m.Decode(payload); err != nil {
+			return err
+		}
+		return in.feed.Retract(m.To)
+	case protocol.KindKeepalive:
+		var m protocol.Keepalive
+		if err := m.Decode(payload); err != nil {
+			return err
+		}
+		if m.WantReply {
+			in.acker.Answer()
+		}
+		return nil
+	}
+	return fmt.Errorf("unknown replication message of kind %q", payload[0])
+}
+
+func (in *intake) takeWAL(payload []byte) error {
+	var m protocol.WAL
+	if err := m.Decode(payload); err != nil {
+		return err
+	}
+	if err := in.feed.Flushed(m.Start, m.Data); err != nil {
+		return err
+	}
+	in.lead.confirmed(m.Start + wal.LSN(len(m.Data)))
+	return nil
+}
+
+func (in *intake) takeConfirmation(payload []byte) error {
+	var m protocol.Confirm
+	if err := m.Decode(payload); err != nil {
+		return err
+	}
+	if err := in.feed.Confirm(m.UpTo); err != nil {
+		return err
+	}
+	in.lead.confirmed(m.UpTo)
+	return nil
+}
+
+func decodeEarly(payload []byte, systemID uint64, timeline uint32) (protocol.Early, error) {
+	var m protocol.Early
+	if err := m.Decode(payload); err != nil {
+		return m, err
+	}
+	if m.SystemID != systemID || m.Timeline != timeline {
+		return m, fmt.Errorf("early WAL is of system identifier %d and timeline %d, and this proxy's of %d and %d",
+			m.SystemID, m.Timeline, systemID, timeline)
+	}
+	return m, nil
+}

@@ -1,0 +1,45 @@
+package follow
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/lineage"
+)
+
+// poll is the latest answer of each host.
+type poll struct {
+	hosts  []connstring.Host
+	latest map[connstring.Host]answer
+}
+
+func (p poll) isComplete() bool {
+	for _, host := range p.hosts {
+		if _, heard := p.latest[host]; !heard {
+			return false
+		}
+	}
+	return true
+}
+
+// best returns the host to follow, or an error that says what is wrong with each.
+func (p poll) best() (connstring.Host, error) {
+	var usable []lineage.Candidate
+	var reasons []string
+	for _, host := range p.hosts {
+		a, heard := p.latest[host]
+		switch {
+		case !heard:
+			reasons = append(reasons, host.String()+" has not answered")
+		case a.err != nil:
+			reasons = append(reasons, a.err.Error())
+		default:
+			usable = append(usable, a.candidate)
+		}
+	}
+	if len(usable) == 0 {
+		return connstring.Host{}, errors.New("no host can be followed: " + strings.Join(reasons, "; "))
+	}
+	return usable[lineage.Best(usable)].Host, nil
+}

@@ -1,0 +1,156 @@
+package follow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/lineage"
+	"github.com/walproxy/walproxy/internal/pgclient"
+	"github.com/walproxy/walproxy/proxy/internal/settings"
+	"github.com/walproxy/walproxy/proxy/internal/store"
+)
+
+const (
+	// probeInterval is how often the hosts not followed are asked for a newer timeline.
+	probeInterval = time.Second
+	// searchInterval takes its place while no host is followed, and commits may be waiting.
+	searchInterval = 500 * time.Millisecond
+	// probeGrace is how long, once one host will do, the others have to offer better.
+	probeGrace = 300 * time.Millisecond
+	// probeTimeout bounds a host that logs in and then falls silent.
+	probeTimeout = 10 * time.Second
+)
+
+// newerPrimary ends an attempt because another host has been promoted.
+type newerPrimary struct{ lineage.Candidate }
+
+func (n newerPrimary) Error() string {
+	return fmt.Sprintf("%s has been promoted to timeline %d", n.Host, n.History.Timeline)
+}
+
+// prober asks the hosts of upstream.conninfo who they are. It has no state, and any goroutine may use it.
+type prober struct {
+	settings *settings.Live
+	store    *store.Store
+}
+
+// examine asks a host who it is, and fails if the log cannot follow it.
+func (p prober) examine(ctx context.Context, conn *pgclient.Conn) (lineage.Candidate, error) {
+	ours := p.store.Lineage() // first, or a host could seem behind what it has just sent
+	candidate, err := lineage.Examine(ctx, conn)
+	if errors.Is(err, lineage.ErrTap) {
+		err = fmt.Errorf("%w: name it in upstream.tap, and its primary in upstream.conninfo", err)
+	}
+	if err != nil {
+		return candidate, err
+	}
+	return candidate, ours.Judge(candidate, len(p.settings.Get().Hosts) > 1)
+}
+
+// dialAside connects under a name that synchronous_standby_names does not list.
+func (p prober) dialAside(ctx context.Context, host connstring.Host) (*pgclient.Conn, error) {
+	params := map[string]string{"application_name": "walproxy probe"}
+	return pgclient.Dial(ctx, p.settings.Get().Conninfo(), host, params)
+}
+
+// answer is the outcome of one probe. Without err, the log can follow the candidate.
+type answer struct {
+	host      connstring.Host
+	candidate lineage.Candidate
+	err       error
+}
+
+// probe examines a host without seeming a standby to it.
+func (p prober) probe(ctx context.Context, host connstring.Host) answer {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	conn, err := p.dialAside(ctx, host)
+	if err != nil {
+		return answer{host: host, err: err}
+	}
+	defer conn.Close()
+	candidate, err := p.examine(ctx, conn)
+	return answer{host: host, candidate: candidate, err: err}
+}
+
+// probeAll probes every host but one, now and at intervals, until ctx ends or
+// visit has heard enough. A silent host delays no other.
+func (p prober) probeAll(
+	ctx context.Context, except connstring.Host, interval time.Duration, visit func(answer) (enough bool),
+) {
+	var probes sync.WaitGroup
+	defer probes.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	answers := make(chan answer)
+	busy := map[connstring.Host]bool{except: true}
+	due := time.After(0)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case a := <-answers:
+			busy[a.host] = false
+			if ctx.Err() != nil || visit(a) {
+				return
+			}
+		case <-due:
+			due = time.After(interval)
+			for _, host := range p.settings.Get().Hosts { // a reload may have changed them
+				if busy[host] {
+					continue
+				}
+				busy[host] = true
+				probes.Go(func() {
+					a := p.probe(ctx, host)
+					select {
+					case answers <- a:
+					case <-ctx.Done():
+					}
+				})
+			}
+		}
+	}
+}
+
+// choose returns the best host. It decides once all have answered, or probeGrace
+// after the first that will do. Until then it asks again and again, since a host
+// that was refused may be promoted while another stays silent.
+func (p prober) choose(ctx context.Context) (connstring.Host, error) {
+	hosts := p.settings.Get().Hosts
+	if len(hosts) == 1 {
+		return hosts[0], nil
+	}
+	ctx, stopWaiting := context.WithCancel(ctx)
+	defer stopWaiting()
+	heard := poll{hosts: hosts, latest: map[connstring.Host]answer{}}
+	p.probeAll(ctx, connstring.Host{}, searchInterval, func(a answer) bool {
+		heard.latest[a.host] = a
+		if a.err == nil {
+			time.AfterFunc(probeGrace, stopWaiting)
+		}
+		reloaded := !slices.Equal(hosts, p.settings.Get().Hosts)
+		return heard.isComplete() || reloaded
+	})
+	return heard.best()
+}
+
+// awaitNewer returns a newerPrimary once a host is on a timeline above any that
+// the log has seen, or else why ctx ended.
+func (p prober) awaitNewer(ctx context.Context, except connstring.Host, interval time.Duration) error {
+	var promoted error
+	p.probeAll(ctx, except, interval, func(a answer) bool {
+		seen := p.store.Lineage().NewestTimeline
+		if a.err == nil && seen != 0 && a.candidate.History.Timeline > seen {
+			promoted = newerPrimary{a.candidate}
+		}
+		return promoted != nil
+	})
+	return cmp.Or(promoted, context.Cause(ctx))
+}

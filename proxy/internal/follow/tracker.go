@@ -1,0 +1,111 @@
+package follow
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/status"
+)
+
+// tracker is the follower's state as others see it.
+type tracker struct {
+	logger *zap.Logger
+
+	mu    sync.Mutex
+	shown status.Upstream
+	host  connstring.Host
+	// wireBytes counts the latest connection that streamed, or is nil.
+	wireBytes     func() uint64
+	lastStreaming time.Time
+	// halt outlasts other errors, so that a flapping link cannot change what `resume --force` means.
+	halt *haltedError
+}
+
+func newTracker(logger *zap.Logger) *tracker {
+	now := time.Now()
+	return &tracker{logger: logger, shown: status.Upstream{State: status.Connecting, Since: now}, lastStreaming: now}
+}
+
+func (t *tracker) streaming(host connstring.Host, wireBytes func() uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.host = host
+	t.shown.Host = host.String()
+	t.wireBytes = wireBytes
+	t.setState(status.Streaming, "")
+}
+
+// ended records why an attempt ended, and logs it unless that is no news.
+func (t *tracker) ended(err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	state, level := status.Disconnected, zap.WarnLevel
+	switch {
+	case t.halt != nil:
+		state, level = status.Halted, zap.ErrorLevel
+		err = t.halt
+	case isPromotion(err), errors.Is(err, errInterrupted):
+		state, level = status.Connecting, zap.InfoLevel
+	}
+	if t.shown.Error != err.Error() {
+		t.logger.Log(level, "not streaming from the upstream", zap.Error(err))
+	}
+	t.setState(state, err.Error())
+}
+
+// setState needs mu.
+func (t *tracker) setState(state, reason string) {
+	now := time.Now()
+	if t.shown.State == status.Streaming {
+		t.lastStreaming = now
+	}
+	if state != t.shown.State {
+		t.shown.Since = now
+	}
+	t.shown.State = state
+	t.shown.Error = reason
+}
+
+// setHalt needs the turn.
+func (t *tracker) setHalt(halt *haltedError) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.halt = halt
+}
+
+func (t *tracker) clearHalt() { t.setHalt(nil) }
+
+func (t *tracker) halted() *haltedError {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.halt
+}
+
+func (t *tracker) status() status.Upstream {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	shown := t.shown
+	if t.wireBytes != nil {
+		shown.WireBytes = t.wireBytes()
+	}
+	return shown
+}
+
+func (t *tracker) streamingFrom() (host connstring.Host, streaming bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.host, t.shown.State == status.Streaming
+}
+
+func (t *tracker) outage() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.shown.State == status.Streaming {
+		return 0
+	}
+	return max(1, time.Since(t.lastStreaming))
+}

@@ -1,0 +1,145 @@
+package session
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/pgclient"
+	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/proxy/internal/settings"
+	"github.com/walproxy/walproxy/proxy/internal/store"
+)
+
+// maxManifestPiece bounds one message of UPLOAD_MANIFEST. pg_basebackup sends 64 kB.
+const maxManifestPiece = 1 << 20
+
+// relay is a session's own upstream connection, for the commands that need the
+// primary's files. It outlives a command, because an incremental backup must
+// follow its manifest on one connection.
+type relay struct {
+	settings *settings.Live
+	upstream Upstream
+	client   *pgserver.Conn
+	server   *pgclient.Conn // nil until needed
+}
+
+func (r *relay) close() {
+	if r.server != nil {
+		r.server.Close()
+		r.server = nil
+	}
+}
+
+func (r *relay) dial(ctx context.Context) error {
+	host, err := r.upstream.CurrentHost(ctx)
+	if err != nil {
+		return err
+	}
+	params := map[string]string{"application_name": "walproxy backup"}
+	conn, err := pgclient.Dial(ctx, r.settings.Get().Conninfo(), host, params)
+	if err != nil {
+		return err
+	}
+	if err := r.upstream.CanFollow(ctx, conn); err != nil { // a backup of another history could not follow this proxy
+		conn.Close()
+		return err
+	}
+	r.server = conn
+	return nil
+}
+
+// run passes a command and its whole conversation through, unread.
+func (r *relay) run(ctx context.Context, log *store.Log, text string) error {
+	if r.server == nil {
+		if err := r.dial(ctx); err != nil {
+			return pgserver.Errorf(pgerrcode.ConnectionFailure,
+				"this command needs the upstream, which cannot be used: %v", err)
+		}
+	}
+	// The backup's WAL starts at a checkpoint that may be long over before its client asks for it.
+	state := log.State()
+	pin := log.NewReader(buffer.ReaderOptions{Timeline: state.Timeline, Start: state.Confirmed})
+	defer pin.Close()
+
+	refusal, err := r.converse(ctx, text)
+	if err == nil {
+		return refusal
+	}
+	defer r.close()
+	switch {
+	case ctx.Err() != nil:
+		stop, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = r.server.CancelRequest(stop) // closing stops the backup too, only later
+		return context.Cause(ctx)
+	case pgserver.IsHangUp(err):
+		return err
+	}
+	return pgserver.Errorf(pgerrcode.ConnectionFailure, "lost the connection to the upstream: %v", err)
+}
+
+// converse returns the upstream's refusal, if any, or an error that broke the conversation off.
+func (r *relay) converse(ctx context.Context, text string) (refusal, err error) {
+	if err := r.sendUpstream(&pgproto3.Query{String: text}); err != nil {
+		return nil, err
+	}
+	for {
+		message, err := r.server.ReceiveMessage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		switch message := message.(type) {
+		case *pgproto3.ReadyForQuery:
+			return refusal, nil
+		case *pgproto3.ErrorResponse:
+			refusal = pgconn.ErrorResponseToPgError(message)
+		case *pgproto3.ParameterStatus:
+		case *pgproto3.CopyInResponse:
+			err = r.upload(ctx, message)
+		default:
+			err = pgserver.SendFailed(r.client.Send(message))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (r *relay) sendUpstream(message pgproto3.FrontendMessage) error {
+	r.server.Frontend().Send(message)
+	return r.server.Frontend().Flush()
+}
+
+// upload passes on the upstream's invitation, and then the client's manifest.
+func (r *relay) upload(ctx context.Context, invitation *pgproto3.CopyInResponse) error {
+	if err := r.client.Send(invitation); err != nil {
+		return pgserver.SendFailed(err)
+	}
+	r.client.SetMessageLimit(maxManifestPiece)
+	defer r.client.SetMessageLimit(0)
+	socket := r.server.Conn()
+	defer context.AfterFunc(ctx, func() { socket.Close() })()
+	for {
+		message, err := r.client.Receive()
+		if err != nil {
+			return pgserver.ReceiveFailed(err)
+		}
+		switch message.(type) {
+		case *pgproto3.CopyData:
+			if err := r.sendUpstream(message); err != nil {
+				return err
+			}
+		case *pgproto3.CopyDone, *pgproto3.CopyFail:
+			return r.sendUpstream(message)
+		case *pgproto3.Flush, *pgproto3.Sync:
+		default:
+			return pgserver.HangUp(pgserver.Errorf(pgerrcode.ProtocolViolation,
+				"unexpected message during COPY from stdin"))
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package slots
+
+import (
+	"time"
+
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// Claim is a slot that a client is streaming from.
+type Claim struct {
+	table *Table
+	slot  *slot
+}
+
+// Claim gives a slot to a connection, until Close.
+func (t *Table) Claim(name string, by uint32) (*Claim, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.slots[name]
+	switch {
+	case s == nil:
+		return nil, errMissing(name)
+	case s.owner == 0:
+		s.owner = by
+		s.freed = make(chan struct{})
+		s.IdleSince = time.Time{}
+	case s.owner != by:
+		return nil, errActive(s)
+	}
+	return &Claim{table: t, slot: s}, nil
+}
+
+// Name returns the slot's name.
+func (c *Claim) Name() string { return c.slot.Name }
+
+// Close lets go of a durable slot. A temporary one stays with its connection.
+func (c *Claim) Close() {
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	if !c.slot.temporary {
+		c.slot.free()
+	}
+}
+
+// Flushed moves the slot to where its client has flushed, in either direction, as
+// PostgreSQL does. A client that streams kept WAL again makes an invalidated slot good.
+func (c *Claim) Flushed(at, oldestKept wal.LSN) {
+	c.table.mu.Lock()
+	defer c.table.mu.Unlock()
+	if at >= oldestKept {
+		c.slot.Restart = at
+		c.slot.Invalidated = false
+	}
+}
+
+// SetXmins takes the client's feedback. Xmins that keep more are stored at once:
+// after a crash, the stored ones are all that keeps the primary from being told to let go.
+func (c *Claim) SetXmins(xmins Xmins) error {
+	c.table.mu.Lock()
+	keepsMore := xmins.KeepsMoreThan(c.slot.Xmins)
+	c.slot.Xmins = xmins
+	c.table.mu.Unlock()
+	if !keepsMore {
+		return nil
+	}
+	defer c.table.xminsChanged.Fire()
+	if c.slot.temporary {
+		return nil
+	}
+	return c.table.Save()
+}

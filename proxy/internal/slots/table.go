@@ -1,0 +1,238 @@
+// Package slots is the proxy's physical replication slots, and their file.
+//
+// Creating and dropping a slot are durable at once. Positions are stored
+// lazily, so retention and feedback go by the stored slots as well as the live ones.
+package slots
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+
+	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/internal/status"
+	"github.com/walproxy/walproxy/internal/wal"
+	"github.com/walproxy/walproxy/protocol"
+	"github.com/walproxy/walproxy/proxy/internal/event"
+	"github.com/walproxy/walproxy/proxy/internal/settings"
+	"github.com/walproxy/walproxy/proxy/internal/store"
+)
+
+// record is what the file has of a slot.
+type record struct {
+	Name        string  `json:"name"`
+	Restart     wal.LSN `json:"restart_lsn"` // zero reserves nothing
+	Invalidated bool    `json:"invalidated"`
+	Xmins
+	// IdleSince is zero while a client has the slot.
+	IdleSince time.Time `json:"idle_since,omitzero"`
+}
+
+type slot struct {
+	record
+	temporary bool
+	owner     uint32        // the connection that has it, or zero
+	freed     chan struct{} // closed when the owner lets go
+}
+
+// free needs Table.mu.
+func (s *slot) free() {
+	if s.owner != 0 {
+		close(s.freed)
+		s.owner = 0
+		s.IdleSince = time.Now()
+	}
+}
+
+// Table is all the slots.
+type Table struct {
+	settings     *settings.Live
+	store        *store.Store
+	xminsChanged event.Event
+
+	// saveMu is held to write the file, and is taken before mu.
+	saveMu     sync.Mutex
+	hasReserve bool
+
+	mu     sync.Mutex
+	slots  map[string]*slot
+	stored []record
+	failed error // a failed flush
+}
+
+// New returns an empty table. Load fills it.
+func New(live *settings.Live, dataDir *store.Store) *Table {
+	t := &Table{settings: live, store: dataDir, slots: map[string]*slot{}}
+	dataDir.AfterFork(t.cutBack)
+	return t
+}
+
+// OnXminsChange calls listener when the upstream should hear of the slots' xmins
+// at once. A client that merely advances its xmins can wait.
+func (t *Table) OnXminsChange(listener func()) { t.xminsChanged.Listen(listener) }
+
+var errFull = &pgserver.Error{
+	Code:    pgerrcode.ConfigurationLimitExceeded,
+	Message: "all replication slots are in use",
+	Hint:    "Free one or increase slots.max.",
+}
+
+func errExists(name string) error {
+	return pgserver.Errorf(pgerrcode.DuplicateObject, "replication slot %q already exists", name)
+}
+
+func errMissing(name string) error {
+	return pgserver.Errorf(pgerrcode.UndefinedObject, "replication slot %q does not exist", name)
+}
+
+func errActive(s *slot) error {
+	return pgserver.Errorf(pgerrcode.ObjectInUse, "replication slot %q is active for PID %d", s.Name, s.owner)
+}
+
+// Add makes a slot that keeps WAL from restart, or none if that is zero.
+func (t *Table) Add(name string, restart wal.LSN) error {
+	if err := t.insert(&slot{record: record{Name: name, Restart: restart, IdleSince: time.Now()}}); err != nil {
+		return err
+	}
+	return t.saveOrUndo(func() { delete(t.slots, name) })
+}
+
+// AddTemporary is Add for a slot that lasts until DropTemporary of its owner.
+func (t *Table) AddTemporary(name string, restart wal.LSN, owner uint32) error {
+	return t.insert(&slot{
+		record:    record{Name: name, Restart: restart},
+		temporary: true,
+		owner:     owner,
+		freed:     make(chan struct{}),
+	})
+}
+
+func (t *Table) insert(s *slot) error {
+	if err := protocol.CheckSlotName(s.Name); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.slots[s.Name] != nil {
+		return errExists(s.Name)
+	}
+	if t.isFull() {
+		return errFull
+	}
+	t.slots[s.Name] = s
+	return nil
+}
+
+// isFull needs mu.
+func (t *Table) isFull() bool { return len(t.slots) >= t.settings.Get().Slots.Max }
+
+// Drop removes a slot on behalf of a connection, or of none if by is zero. If
+// another has the slot, the error comes with a channel that closes when that lets go.
+func (t *Table) Drop(name string, by uint32) (freed <-chan struct{}, err error) {
+	s, freed, err := t.remove(name, by)
+	if err != nil {
+		return freed, err
+	}
+	defer t.xminsChanged.Fire()
+	if s.temporary {
+		return nil, nil
+	}
+	return nil, t.saveOrUndo(func() { t.slots[name] = s })
+}
+
+func (t *Table) remove(name string, by uint32) (removed *slot, freed <-chan struct{}, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.slots[name]
+	if s == nil {
+		return nil, nil, errMissing(name)
+	}
+	if s.owner != 0 && s.owner != by {
+		return nil, s.freed, errActive(s)
+	}
+	delete(t.slots, name)
+	s.free()
+	return s, nil, nil
+}
+
+// DropTemporary removes a connection's temporary slots.
+func (t *Table) DropTemporary(owner uint32) {
+	t.alter(func(s *slot) bool {
+		if !s.temporary || s.owner != owner {
+			return false
+		}
+		s.free()
+		delete(t.slots, s.Name)
+		return true
+	})
+}
+
+// alter offers each slot to change, under mu. It announces those that it took, and returns their names.
+func (t *Table) alter(change func(*slot) (changed bool)) (names []string) {
+	t.mu.Lock()
+	for _, s := range t.slots {
+		if change(s) {
+			names = append(names, s.Name)
+		}
+	}
+	t.mu.Unlock()
+	if len(names) > 0 {
+		t.xminsChanged.Fire()
+	}
+	return names
+}
+
+// Restart returns where a slot keeps WAL from, which may be zero. It fails if there is no such slot.
+func (t *Table) Restart(name string) (wal.LSN, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.slots[name]
+	if s == nil {
+		return 0, errMissing(name)
+	}
+	return s.Restart, nil
+}
+
+// InUseBy reports whether a connection has any slot.
+func (t *Table) InUseBy(owner uint32) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, s := range t.slots {
+		if s.owner == owner {
+			return true
+		}
+	}
+	return false
+}
+
+// Status lists the slots by name.
+func (t *Table) Status() []status.Slot {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	list := []status.Slot{}
+	for _, s := range t.sorted() {
+		list = append(list, status.Slot{
+			Name:          s.Name,
+			Restart:       status.LSN(s.Restart),
+			Active:        s.owner != 0,
+			Temporary:     s.temporary,
+			Invalidated:   s.Invalidated,
+			Xmin:          s.Xmin,
+			CatalogXmin:   s.CatalogXmin,
+			InactiveSince: s.IdleSince,
+		})
+	}
+	return list
+}
+
+// sorted needs mu.
+func (t *Table) sorted() []*slot {
+	sorted := make([]*slot, 0, len(t.slots))
+	for _, name := range slices.Sorted(maps.Keys(t.slots)) {
+		sorted = append(sorted, t.slots[name])
+	}
+	return sorted
+}

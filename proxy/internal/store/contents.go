@@ -1,0 +1,82 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io/fs"
+
+	"github.com/jackc/pgerrcode"
+
+	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/iostat"
+	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// Contents is what a handover finds in a log.
+type Contents struct {
+	buffer.State
+	SystemID uint64
+	// HistoryFile is the current timeline's, or nil if it has none.
+	HistoryFile []byte
+}
+
+// Contents describes the log.
+func (l *Log) Contents() (Contents, error) {
+	contents := Contents{State: l.State(), SystemID: l.Layout().SystemID}
+	history, err := l.HistoryFile(contents.Timeline)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return Contents{}, err
+	}
+	contents.HistoryFile = history
+	return contents, nil
+}
+
+// Digest sums up a range of WAL, so that two copies can be compared without moving either.
+type Digest struct {
+	SHA256 string
+	// Records is how many whole records lie in the range. It means nothing unless the WAL Parses.
+	Records int
+	Parses  bool
+}
+
+// Digest reads a range of the current timeline, held bytes included. Its errors are worded for a client.
+func (l *Log) Digest(ctx context.Context, from, to wal.LSN) (Digest, error) {
+	const pieceSize = 64 << 10
+	// Records can be found only from a segment's start.
+	start := l.Layout().SegmentStart(from)
+	timeline := l.History().Timeline
+	reader := l.NewReader(buffer.ReaderOptions{Timeline: timeline, Start: start, Who: iostat.Console})
+	defer reader.Close()
+	if state := l.State(); from > to || from < state.Oldest || to > state.Received {
+		return Digest{}, pgserver.Errorf(pgerrcode.NumericValueOutOfRange,
+			"%s to %s is not within this proxy's WAL, %s to %s", from, to, state.Oldest, state.Received)
+	}
+
+	digest := Digest{Parses: true}
+	count := func(record *wal.Record) bool {
+		if record.Start >= from {
+			digest.Records++
+		}
+		return true
+	}
+	sum := sha256.New()
+	scanner := wal.NewScanner(l.Layout(), timeline, start)
+	scratch := make([]byte, pieceSize)
+	for at := start; at < to; at += pieceSize {
+		piece := scratch[:min(to-at, pieceSize)]
+		if err := cmp.Or(context.Cause(ctx), reader.Read(piece, at)); err != nil {
+			return Digest{}, ClientError(err)
+		}
+		beforeRange := min(max(from, at)-at, wal.LSN(len(piece)))
+		sum.Write(piece[beforeRange:])
+		if digest.Parses {
+			digest.Parses = scanner.Feed(piece, count) == nil
+		}
+	}
+	digest.SHA256 = hex.EncodeToString(sum.Sum(nil))
+	return digest, nil
+}

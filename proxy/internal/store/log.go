@@ -1,0 +1,127 @@
+package store
+
+import (
+	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/wal"
+)
+
+// Log is a buffer.Log whose changes are announced. One that fails is announced
+// too, since it may have got part of the way.
+type Log struct {
+	*buffer.Log
+	events *events
+}
+
+// Flush makes what was received durable.
+func (l *Log) Flush() { l.Log.Flush(l.events.progressed.Fire) }
+
+// Fork moves the log to a timeline that leaves the current one at a position.
+func (l *Log) Fork(at wal.LSN, timeline uint32, histories map[uint32][]byte) error {
+	l.events.forking.Fire(at)
+	if err := l.Log.Fork(timeline, histories); err != nil {
+		return err
+	}
+	l.events.forked.Fire(at)
+	l.events.confirmed.Fire()
+	return nil
+}
+
+// SawTimeline deposes the upstreams on older timelines, and reports whether that lifted the fence.
+func (l *Log) SawTimeline(timeline uint32) (lifted bool, err error) {
+	wasFenced := l.State().Fenced
+	if err := l.Log.SawTimeline(timeline); err != nil {
+		return false, err
+	}
+	lifted = wasFenced && !l.State().Fenced
+	if lifted {
+		l.events.unfenced.Fire()
+	}
+	return lifted, nil
+}
+
+// Fence stops acknowledgement to upstreams up to a timeline.
+func (l *Log) Fence(timeline uint32) error {
+	defer l.events.tailChanged.Fire() // a torn tail is retracted
+	if err := l.Log.Fence(timeline); err != nil {
+		return err
+	}
+	l.events.fenced.Fire()
+	return nil
+}
+
+// Release records that the held tail may leave the log.
+func (l *Log) Release() error {
+	defer l.events.tailChanged.Fire()
+	_, err := l.Log.Release()
+	return err
+}
+
+// Unfence lifts the fence. With force, it retracts released WAL that the upstream has not confirmed.
+func (l *Log) Unfence(force bool) error {
+	defer l.events.confirmed.Fire() // the standby that was given that WAL must hear of it
+	if err := l.Log.Unfence(force); err != nil {
+		return err
+	}
+	l.events.unfenced.Fire()
+	return nil
+}
+
+// Feed is a buffer.Feed whose changes are announced.
+type Feed struct {
+	*buffer.Feed
+	events *events
+}
+
+// Follow starts the feed of a new upstream connection.
+func (l *Log) Follow() (*Feed, error) {
+	feed, err := l.Log.Follow()
+	if err != nil {
+		return nil, err
+	}
+	return &Feed{Feed: feed, events: l.events}, nil
+}
+
+// Flushed takes bytes that the primary has flushed.
+func (f *Feed) Flushed(at wal.LSN, data []byte) error {
+	return f.announceConfirmation(f.Feed.Flushed(at, data))
+}
+
+// Confirm says that the primary has flushed this connection's early bytes up to a position.
+func (f *Feed) Confirm(upTo wal.LSN) error { return f.announceConfirmation(f.Feed.Confirm(upTo)) }
+
+// announceConfirmation goes in the order of urgency: a commit may be waiting
+// for nothing but the acknowledgement. It returns outcome.
+func (f *Feed) announceConfirmation(outcome error) error {
+	if outcome == nil {
+		f.events.progressed.Fire()
+	}
+	f.events.confirmed.Fire()
+	return outcome
+}
+
+// Early takes bytes that an upstream proxy has not confirmed.
+func (f *Feed) Early(at wal.LSN, data []byte) error {
+	defer f.events.tailChanged.Fire()
+	return f.Feed.Early(at, data)
+}
+
+// Retract withdraws this connection's early bytes from a position on.
+func (f *Feed) Retract(to wal.LSN) error {
+	defer f.events.tailChanged.Fire()
+	return f.Feed.Retract(to)
+}
+
+// Hints is a buffer.Hints whose changes are announced.
+type Hints struct {
+	*buffer.Hints
+	events *events
+}
+
+// TakeHints starts the feed of a new tap connection.
+func (l *Log) TakeHints() *Hints { return &Hints{Hints: l.Log.TakeHints(), events: l.events} }
+
+// Add takes early bytes from the tap.
+func (h *Hints) Add(at wal.LSN, data []byte) error {
+	defer h.events.tailChanged.Fire()
+	return h.Hints.Add(at, data)
+}

@@ -1,0 +1,55 @@
+package proxy
+
+import (
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/wal"
+	"github.com/walproxy/walproxy/proxy/internal/archiving"
+	"github.com/walproxy/walproxy/proxy/internal/slots"
+	"github.com/walproxy/walproxy/proxy/internal/testing/fixture"
+)
+
+const megabyte = 1 << 20
+
+func TestRetentionBounds(t *testing.T) {
+	const end = 10*megabyte + 100
+	for _, c := range []struct {
+		name         string
+		limits       config.Buffer
+		keep, capped wal.LSN
+	}{
+		{"a young log", config.Buffer{KeepSize: 20 * megabyte, MaxSize: 30 * megabyte}, 0, 0},
+		{"keep_size", config.Buffer{KeepSize: 2 * megabyte, MaxSize: 30 * megabyte}, end - 2*megabyte, 0},
+		{"the next file counts", config.Buffer{KeepSize: 4 * megabyte, MaxSize: 4 * megabyte}, 8 * megabyte, 8 * megabyte},
+		{"only whole files fit", config.Buffer{MaxSize: 4*megabyte - 1}, end, 9 * megabyte},
+		{"the current file stays", config.Buffer{MaxSize: megabyte}, end, 10 * megabyte},
+	} {
+		if keep, capped := retentionBounds(fixture.Layout, end, c.limits); keep != c.keep || capped != c.capped {
+			t.Errorf("%s: got %s and %s, want %s and %s", c.name, keep, capped, c.keep, c.capped)
+		}
+	}
+}
+
+func TestASlotKeepsWALUpToTheCap(t *testing.T) {
+	f := fixture.New(t)
+	table := slots.New(f.Settings, f.Store)
+	archive := archiving.New(f.Settings, f.Store, f.Logger)
+	r := &retention{settings: f.Settings, slots: table, archive: archive, logger: f.Logger}
+	f.StartLog()
+	f.Must(table.Add("idle", fixture.Start))
+	write := func(size int) {
+		current := fixture.Layout.SegmentStart(f.Write(size))
+		f.Until("complete segments", func() bool { return f.Log.State().Sealed == current })
+		f.Must(r.step(f.Log))
+	}
+
+	write(2 * megabyte)
+	if oldest := f.Log.State().Oldest; oldest != fixture.Start || table.Status()[0].Invalidated {
+		t.Errorf("within the cap, the log begins at %s", oldest)
+	}
+	write(megabyte)
+	if oldest := f.Log.State().Oldest; oldest == fixture.Start || !table.Status()[0].Invalidated {
+		t.Errorf("beyond the cap, the log begins at %s and the slot is %+v", oldest, table.Status()[0])
+	}
+}
