@@ -7,9 +7,14 @@ linters:
   default: standard
   enable:
     - errorlint
+    - gochecknoinits
+    - lll
     - misspell
     - revive
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     errcheck:
       exclude-functions:
         - fmt.Fprint

@@ -54,7 +54,8 @@ func collectUpstream(m *metrics.Scrape, doc *status.Proxy) {
 	m.Gauge("early_gain_seconds", "How much of a flush early WAL hides, as a recent mean.", doc.Tap.GainSeconds)
 	m.Flag("quorum_met", "Whether synchronous_standby_names is empty or met.", doc.Quorum.Met)
 	m.Gauge("quorum_needed", "Standbys that synchronous_standby_names asks for.", float64(doc.Quorum.Need))
-	m.Gauge("quorum_candidates", "Listed standbys that are caught up and reporting.", float64(len(doc.Quorum.Candidates)))
+	m.Gauge("quorum_candidates", "Listed standbys that are caught up and reporting.",
+		float64(len(doc.Quorum.Candidates)))
 }
 
 func collectSlots(m *metrics.Scrape, slots []status.Slot) {

@@ -21,7 +21,8 @@ func TestRetentionBounds(t *testing.T) {
 	}{
 		{"a young log", config.Buffer{KeepSize: 20 * megabyte, MaxSize: 30 * megabyte}, 0, 0},
 		{"keep_size", config.Buffer{KeepSize: 2 * megabyte, MaxSize: 30 * megabyte}, end - 2*megabyte, 0},
-		{"the next file counts", config.Buffer{KeepSize: 4 * megabyte, MaxSize: 4 * megabyte}, 8 * megabyte, 8 * megabyte},
+		{"the next file counts", config.Buffer{KeepSize: 4 * megabyte, MaxSize: 4 * megabyte},
+			8 * megabyte, 8 * megabyte},
 		{"only whole files fit", config.Buffer{MaxSize: 4*megabyte - 1}, end, 9 * megabyte},
 		{"the current file stays", config.Buffer{MaxSize: megabyte}, end, 10 * megabyte},
 	} {

@@ -8,8 +8,6 @@ import (
 	"github.com/walproxy/walproxy/internal/check"
 )
 
-func init() { subcommands = append(subcommands, checkCommand) }
-
 func checkCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "check",

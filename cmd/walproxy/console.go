@@ -21,8 +21,10 @@ type consoleTarget struct{ config, proxy string }
 // consoleFlags adds --config and --proxy, of which a user must give one.
 func consoleFlags(command *cobra.Command) *consoleTarget {
 	target := new(consoleTarget)
-	command.Flags().StringVarP(&target.config, "config", "c", "", "the proxy's configuration `file`, to reach it through the socket in its data_dir")
-	command.Flags().StringVar(&target.proxy, "proxy", "", "a `conninfo` with an admin user, to reach the proxy over the network")
+	command.Flags().StringVarP(&target.config, "config", "c", "",
+		"the proxy's configuration `file`, to reach it through the socket in its data_dir")
+	command.Flags().StringVar(&target.proxy, "proxy", "",
+		"a `conninfo` with an admin user, to reach the proxy over the network")
 	command.MarkFlagsOneRequired("config", "proxy")
 	command.MarkFlagsMutuallyExclusive("config", "proxy")
 	cobra.CheckErr(command.MarkFlagFilename("config", "yaml", "yml"))

@@ -11,18 +11,22 @@ import (
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/daemon"
+	"github.com/walproxy/walproxy/internal/prefetch"
 	"github.com/walproxy/walproxy/internal/tap"
 	"github.com/walproxy/walproxy/proxy"
 )
 
-func init() {
-	subcommands = append(subcommands,
-		func() *cobra.Command {
-			return daemonCommand("run", "Follow a primary and serve its WAL to standbys", "walproxy.yaml", proxy.New)
-		},
-		func() *cobra.Command {
-			return daemonCommand("tap", "Ship WAL from the primary's host before it is flushed", "tap.yaml", tap.New)
-		})
+func runCommand() *cobra.Command {
+	return daemonCommand("run", "Follow a primary and serve its WAL to standbys", "walproxy.yaml", proxy.New)
+}
+
+func tapCommand() *cobra.Command {
+	return daemonCommand("tap", "Ship WAL from the primary's host before it is flushed", "tap.yaml", tap.New)
+}
+
+func prefetchCommand() *cobra.Command {
+	const short = "Fetch the pages that a standby is about to replay"
+	return daemonCommand("prefetch", short, "prefetch.yaml", prefetch.New)
 }
 
 // server is a long-running subcommand.

@@ -13,8 +13,6 @@ import (
 	"github.com/walproxy/walproxy/internal/handover"
 )
 
-func init() { subcommands = append(subcommands, handoverCommand, resumeCommand) }
-
 func handoverCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "handover",
@@ -27,12 +25,16 @@ promotion, or until "walproxy resume".`,
 		Example: `  walproxy handover --proxy "host=proxy1 port=5433 user=admin" --standby "host=db2 user=postgres"`,
 		Args:    cobra.NoArgs,
 	}
-	options, flags := handover.Options{Progress: os.Stdout}, command.Flags()
-	proxies := flags.StringArray("proxy", nil, "a proxy's `conninfo`, with an admin user and an address that the standby can reach too; repeat it for each proxy")
+	options := handover.Options{Progress: os.Stdout}
+	flags := command.Flags()
+	proxies := flags.StringArray("proxy", nil,
+		"a proxy's `conninfo`, with an admin user and an address that the standby can reach too; "+
+			"repeat it for each proxy")
 	standby := flags.String("standby", "", "the standby's `conninfo`, with a superuser")
 	flags.IntVar(&options.Need, "need", 0, "how many proxies must be fenced: N-k+1 under ANY k of N (default all)")
 	flags.DurationVar(&options.Timeout, "timeout", time.Minute, "when to give up")
-	flags.BoolVar(&options.AllowDataLoss, "allow-data-loss", false, "go on although proxies are missing or their WAL conflicts")
+	flags.BoolVar(&options.AllowDataLoss, "allow-data-loss", false,
+		"go on although proxies are missing or their WAL conflicts")
 	cobra.CheckErr(command.MarkFlagRequired("proxy"))
 	cobra.CheckErr(command.MarkFlagRequired("standby"))
 	command.RunE = func(command *cobra.Command, _ []string) error {
@@ -63,7 +65,8 @@ released WAL to a standby, the upstream must first confirm that WAL.`,
 	}
 	target := consoleFlags(command)
 	force := command.Flags().Bool("force", false,
-		"accept the lost commits that halted the proxy; otherwise drop released WAL, and forget promotions that it has seen but not followed")
+		"accept the lost commits that halted the proxy; "+
+			"otherwise drop released WAL, and forget promotions that it has seen but not followed")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		words := "RESUME"
 		if *force {

@@ -12,8 +12,21 @@ import (
 // version is set by the build.
 var version = "devel"
 
-// subcommands are added to by each file that defines one.
-var subcommands []func() *cobra.Command
+func subcommands() []*cobra.Command {
+	return []*cobra.Command{
+		runCommand(),
+		tapCommand(),
+		prefetchCommand(),
+		checkCommand(),
+		statusCommand(),
+		slotCommand(),
+		handoverCommand(),
+		resumeCommand(),
+		repairCommand(),
+		restoreCommand(),
+		versionCommand(),
+	}
+}
 
 // exitError ends the program with a status. Its cause, if any, has not been reported yet.
 type exitError struct {
@@ -24,13 +37,18 @@ type exitError struct {
 func (e exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.status, e.cause) }
 
 func main() {
-	if err := rootCommand().Execute(); err != nil {
-		exit := exitError{1, err}
-		if errors.As(err, &exit); exit.cause != nil {
-			fmt.Fprintln(os.Stderr, "walproxy:", exit.cause)
-		}
-		os.Exit(exit.status)
+	err := rootCommand().Execute()
+	if err == nil {
+		return
 	}
+	var exit exitError
+	if !errors.As(err, &exit) {
+		exit = exitError{status: 1, cause: err}
+	}
+	if exit.cause != nil {
+		fmt.Fprintln(os.Stderr, "walproxy:", exit.cause)
+	}
+	os.Exit(exit.status)
 }
 
 func rootCommand() *cobra.Command {
@@ -47,15 +65,16 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, command.CommandPath())
 	})
-	root.AddCommand(&cobra.Command{
-		Use: "version", Short: "Print the version", Example: "  walproxy version", Args: cobra.NoArgs,
-		Run: func(*cobra.Command, []string) { fmt.Println("walproxy", version) },
-	})
-	for _, subcommand := range subcommands {
-		root.AddCommand(subcommand())
-	}
+	root.AddCommand(subcommands()...)
 	addBuiltins(root)
 	return root
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Example: "  walproxy version", Args: cobra.NoArgs,
+		Run: func(*cobra.Command, []string) { fmt.Println("walproxy", version) },
+	}
 }
 
 // addBuiltins adds cobra's own commands early, to give them examples.
@@ -78,6 +97,7 @@ func addBuiltins(root *cobra.Command) {
 // configFlag adds the required --config flag.
 func configFlag(command *cobra.Command) *string {
 	path := command.Flags().StringP("config", "c", "", "the YAML configuration `file`")
-	cobra.CheckErr(errors.Join(command.MarkFlagRequired("config"), command.MarkFlagFilename("config", "yaml", "yml")))
+	cobra.CheckErr(command.MarkFlagRequired("config"))
+	cobra.CheckErr(command.MarkFlagFilename("config", "yaml", "yml"))
 	return path
 }

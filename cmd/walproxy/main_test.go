@@ -27,7 +27,8 @@ func TestEveryCommandsHelpHasAnExample(t *testing.T) {
 	visit = func(command *cobra.Command) {
 		path := command.CommandPath()
 		_, examples, _ := strings.Cut(printedBy(t, append(strings.Fields(path)[1:], "--help")...), "\nExamples:\n")
-		if examples, _, _ = strings.Cut(examples, "\nFlags:"); command.Example == "" || !strings.Contains(examples, path) {
+		examples, _, _ = strings.Cut(examples, "\nFlags:")
+		if command.Example == "" || !strings.Contains(examples, path) {
 			t.Errorf("%s --help has no example of itself", path)
 		}
 		if !command.HasSubCommands() {
@@ -45,8 +46,10 @@ func TestEveryCommandsHelpHasAnExample(t *testing.T) {
 }
 
 func TestCompletionOffersCommandsAndFlags(t *testing.T) {
-	for typed, want := range map[string]string{"che": "check\t", "run --con": "--config\t", "run --config ": "yaml\n"} {
-		if got := printedBy(t, append([]string{cobra.ShellCompRequestCmd}, strings.Split(typed, " ")...)...); !strings.HasPrefix(got, want) {
+	completions := map[string]string{"che": "check\t", "run --con": "--config\t", "run --config ": "yaml\n"}
+	for typed, want := range completions {
+		got := printedBy(t, append([]string{cobra.ShellCompRequestCmd}, strings.Split(typed, " ")...)...)
+		if !strings.HasPrefix(got, want) {
 			t.Errorf("%q is completed with %q", typed, got)
 		}
 	}

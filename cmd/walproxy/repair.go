@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/user"
@@ -15,11 +14,11 @@ import (
 	"github.com/walproxy/walproxy/proxy"
 )
 
-func init() { subcommands = append(subcommands, repairCommand) }
-
 func repairCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "repair", Short: "Check a stopped proxy's data_dir, and mend it without deleting anything", Args: cobra.NoArgs,
+		Use:     "repair",
+		Short:   "Check a stopped proxy's data_dir, and mend it without deleting anything",
+		Args:    cobra.NoArgs,
 		Example: "  walproxy repair --config /etc/walproxy/walproxy.yaml",
 	}
 	path := configFlag(command)
@@ -60,5 +59,11 @@ func becomeOwnerOf(dataDir string) error {
 			}
 		}
 	}
-	return errors.Join(syscall.Setgroups(groups), syscall.Setgid(int(owner.Gid)), syscall.Setuid(int(owner.Uid)))
+	if err := syscall.Setgroups(groups); err != nil {
+		return err
+	}
+	if err := syscall.Setgid(int(owner.Gid)); err != nil {
+		return err
+	}
+	return syscall.Setuid(int(owner.Uid))
 }

@@ -18,13 +18,13 @@ const (
 	restoreFault   = 200
 )
 
-func init() { subcommands = append(subcommands, restoreCommand) }
-
 func restoreCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "restore NAME PATH", Short: "Fetch a WAL file from the S3 archive, for restore_command",
 		Long: fmt.Sprintf("Fetch a WAL file from the S3 archive, for restore_command.\n\n"+
-			"Exits %d if the archive does not have the file, and %d after any other failure, which stops recovery.", restoreMissing, restoreFault),
+			"Exits %d if the archive does not have the file, "+
+			"and %d after any other failure, which stops recovery.",
+			restoreMissing, restoreFault),
 		Example: "  walproxy restore %f %p --config /etc/walproxy/restore.yaml",
 		// A mistyped command must stop recovery too. Cobra's own checks would exit 1.
 		Args: func(command *cobra.Command, args []string) error {

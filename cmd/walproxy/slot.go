@@ -15,8 +15,6 @@ import (
 	"github.com/walproxy/walproxy/internal/slotimport"
 )
 
-func init() { subcommands = append(subcommands, slotCommand) }
-
 func slotExample(arguments string) string {
 	return "  walproxy slot " + arguments + " --config /etc/walproxy/walproxy.yaml"
 }
@@ -26,7 +24,8 @@ func slotCommand() *cobra.Command {
 		Use: "slot", Short: "Manage a running proxy's replication slots", Example: slotExample("list"),
 		// So that a mistyped verb is an error, and the one reported.
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
-		Args:               cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
+		Args:               cobra.NoArgs,
+		RunE:               func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	command.AddCommand(slotListCommand(), slotImportCommand(),
 		slotChangeCommand("CREATE SLOT", &cobra.Command{
@@ -38,7 +37,8 @@ func slotCommand() *cobra.Command {
 			Example: slotExample("advance standby1 16/B374D848"), Args: cobra.RangeArgs(1, 2),
 		}),
 		slotChangeCommand("DROP SLOT", &cobra.Command{
-			Use: "drop NAME", Short: "Remove an idle slot", Example: slotExample("drop standby1"), Args: cobra.ExactArgs(1),
+			Use: "drop NAME", Short: "Remove an idle slot",
+			Example: slotExample("drop standby1"), Args: cobra.ExactArgs(1),
 		}))
 	return command
 }
@@ -89,10 +89,12 @@ func slotImportCommand() *cobra.Command {
 		Use: "import [NAME...]", Short: "Copy the primary's physical slots, with their positions and holds on vacuum",
 		Long: "Copy the primary's physical slots, or the named ones, with their positions and holds on vacuum.\n" +
 			"It changes nothing on the primary, never makes a slot keep less, and is safe to repeat.",
-		Example: slotExample("import") + "\n" + slotExample("import standby1 --conninfo 'host=db1 user=postgres'"),
+		Example: slotExample("import") + "\n" +
+			slotExample("import standby1 --conninfo 'host=db1 user=postgres'"),
 	}
 	target := consoleFlags(command)
-	conninfo := command.Flags().String("conninfo", "", "a `conninfo` for SQL on the primary, as any role (default upstream.conninfo)")
+	conninfo := command.Flags().String("conninfo", "",
+		"a `conninfo` for SQL on the primary, as any role (default upstream.conninfo)")
 	command.RunE = func(command *cobra.Command, names []string) error {
 		if *conninfo != "" {
 			return importSlots(command.Context(), target, connstring.Conninfo(*conninfo), names)
@@ -132,7 +134,10 @@ func importSlots(ctx context.Context, target *consoleTarget, primary connstring.
 	rows := [][]string{{"SLOT", "RESTART", "XMIN", "CATALOG XMIN", "OUTCOME"}}
 	for _, slot := range slots {
 		note, failure := slotimport.Import(ctx, client, proxy, slot)
-		rows = append(rows, []string{slot.Name, report.UnlessZero(slot.Restart), report.UnlessZero(slot.Xmin), report.UnlessZero(slot.CatalogXmin), note})
+		rows = append(rows, []string{
+			slot.Name, report.UnlessZero(slot.Restart),
+			report.UnlessZero(slot.Xmin), report.UnlessZero(slot.CatalogXmin), note,
+		})
 		err = errors.Join(err, failure)
 	}
 	fmt.Print(report.Table(rows))

@@ -16,8 +16,6 @@ import (
 	"github.com/walproxy/walproxy/internal/report"
 )
 
-func init() { subcommands = append(subcommands, statusCommand) }
-
 func statusCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "status", Short: "Show a running proxy's upstream, clients and slots", Args: cobra.NoArgs,
@@ -58,14 +56,17 @@ func statusCommand() *cobra.Command {
 }
 
 // watchStatus goes on through errors, so that it can watch a restart.
-func watchStatus(ctx context.Context, interval time.Duration, framed bool, render func(context.Context) (string, error)) {
+func watchStatus(
+	ctx context.Context, interval time.Duration, framed bool, render func(context.Context) (string, error),
+) {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	frame := "\n"
 	if out, err := os.Stdout.Stat(); err == nil && out.Mode()&os.ModeCharDevice != 0 {
 		frame = "\x1b[H\x1b[2J" // clears the terminal
 	}
-	for ticks := time.Tick(interval); ; {
+	ticks := time.Tick(interval)
+	for {
 		text, err := render(ctx)
 		if ctx.Err() != nil {
 			return

@@ -60,7 +60,8 @@ func (c *Conn) Start(ctx context.Context, slot string, at pglogrepl.LSN, timelin
 				return nil, err
 			}
 			hijacked.Frontend.SetMaxBodyLen(protocol.MaxPayload + 1)
-			return &Stream{Role: hijacked.ParameterStatuses[protocol.ParamRole], conn: hijacked.Conn, frontend: hijacked.Frontend}, nil
+			role := hijacked.ParameterStatuses[protocol.ParamRole]
+			return &Stream{Role: role, conn: hijacked.Conn, frontend: hijacked.Frontend}, nil
 		}
 	}
 }

@@ -61,14 +61,15 @@ func (c *Conn) Detach() error {
 	}
 	var dupErr error
 	err = raw.Control(func(fd uintptr) { c.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	if err = errors.Join(err, dupErr); err != nil {
+	if err := errors.Join(err, dupErr); err != nil {
 		return err
 	}
 	// A blocking descriptor is one that os.NewFile keeps out of the poller.
-	err = errors.Join(c.Conn.Close(), unix.SetNonblock(c.fd, false))
+	closeErr := c.Conn.Close()
+	blockErr := unix.SetNonblock(c.fd, false)
 	c.file = os.NewFile(uintptr(c.fd), "socket")
-	c.raw, dupErr = c.file.SyscallConn()
-	return errors.Join(err, dupErr)
+	c.raw, err = c.file.SyscallConn()
+	return errors.Join(closeErr, blockErr, err)
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
@@ -124,7 +125,8 @@ func (c *Conn) Serve(workers int, read func() error, after func()) error {
 		var group sync.WaitGroup
 		for range workers {
 			group.Go(func() {
-				for after(); p.wait(); {
+				after()
+				for p.wait() {
 					p.takeTurn(unix.EPOLL_CTL_MOD)
 					after()
 				}
@@ -166,19 +168,22 @@ func (p *pump) takeTurn(arm int) {
 	c.budget = turnBytes
 	err := p.read()
 	if errors.Is(err, ErrDrained) {
-		if err = unix.EpollCtl(p.poll, arm, c.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT}); err == nil {
-			return
-		}
+		err = unix.EpollCtl(p.poll, arm, c.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT})
+	}
+	if err == nil {
+		return
 	}
 	p.failure = err
 	p.ended.Store(true)
 	_ = unix.Shutdown(c.fd, unix.SHUT_RDWR)
-	_ = unix.EpollCtl(p.poll, arm, c.fd, &unix.EpollEvent{Events: unix.EPOLLIN}) // only ADD can fail, before anyone waits
+	// Only ADD can fail, before anyone waits.
+	_ = unix.EpollCtl(p.poll, arm, c.fd, &unix.EpollEvent{Events: unix.EPOLLIN})
 }
 
 // receive spares Recvfrom's allocation of an address.
 func receive(fd int, p []byte) (int, error) {
-	n, _, errno := unix.Syscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
+	n, _, errno := unix.Syscall6(unix.SYS_RECVFROM, uintptr(fd),
+		uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_DONTWAIT, 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}

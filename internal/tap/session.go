@@ -2,7 +2,6 @@ package tap
 
 import (
 	"context"
-	"strconv"
 
 	"github.com/jackc/pgerrcode"
 	"go.uber.org/zap"
@@ -63,8 +62,8 @@ func (s *Server) run(conn *pgserver.Conn, text string) (*sender, error) {
 		row := []any{layout.SystemID, timeline, "0/0", nil}
 		return nil, conn.SendRows(columns, [][]any{row}, string(command.Verb))
 	}
-	window, _ := strconv.ParseInt(conn.Params[protocol.ParamWindow], 10, 32) // none, for a stock client
-	if command.Verb != protocol.StartReplication || window <= 0 {
+	window := conn.EarlyWindow()
+	if command.Verb != protocol.StartReplication || window == 0 {
 		return nil, errNotAProxy
 	}
 	if command.Timeline != 0 {
