@@ -1,6 +1,6 @@
-// Command mutants takes each of the log's safety rules out of a copy of its
-// source, and expects a test to fail. Run it from the module's root. Arguments
-// name the mutants to try; the default is all.
+// Command mutants takes each safety rule out of a copy of the source, and
+// expects a test to fail. Run it from the module's root. Arguments name the
+// mutants to try; the default is all.
 package main
 
 import (
@@ -83,8 +83,11 @@ func (m mutant) kill() (verdict string, err error) {
 	if err != nil {
 		return "", err
 	}
-	test := exec.Command("go", "test", edited, "-vet=off", "-count=1", "-cpu=1", "-run=^"+m.killer+"$", "./buffer",
-		fmt.Sprint("-sim.count=", *histories))
+	test := exec.Command("go", "test", edited, "-vet=off", "-count=1", "-cpu=1", "-run=^"+m.killer+"$",
+		"./"+filepath.Dir(m.file))
+	if m.killer == simulation {
+		test.Args = append(test.Args, fmt.Sprint("-sim.count=", *histories))
+	}
 	test.Env = append(os.Environ(), "GOGC=800")
 	raw, err := test.CombinedOutput()
 	if err == nil {
@@ -103,5 +106,5 @@ func (m mutant) kill() (verdict string, err error) {
 }
 
 func (m mutant) edit() overlay.Edit {
-	return overlay.Edit{File: filepath.Join("buffer", m.file), Old: m.rule, New: m.without}
+	return overlay.Edit{File: m.file, Old: m.rule, New: m.without}
 }

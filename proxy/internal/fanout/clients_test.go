@@ -147,6 +147,26 @@ func TestAQuorumCountsOnlyWhatWasSentAndReported(t *testing.T) {
 	b.Until("news that it left", func() bool { return b.quorumChanges.Load() > changes })
 }
 
+// The same positions hold other WAL on the new timeline.
+func TestAQuorumCountsNoEarlierTimeline(t *testing.T) {
+	b := newBench(t, "synchronous_standby_names: a")
+	fork := b.Log.State().Confirmed
+	b.Commit()
+	a := b.standby("a")
+	a.report(a.end())
+	if got := b.Candidates(nil); len(got) != 1 {
+		t.Fatalf("before the fork, counted %+v", got)
+	}
+
+	b.Fork(fork)
+	if got := b.Candidates(nil); len(got) != 0 {
+		t.Errorf("after the fork, counted %+v", got)
+	}
+	if len(b.All()) != 1 {
+		t.Error("the client left, so its timeline played no part")
+	}
+}
+
 func TestASlotlessClientsXminsComeAndGoWithIt(t *testing.T) {
 	b := newBench(t)
 	s := b.standby("a")
