@@ -1,4 +1,4 @@
-# Prometheus alert rules for walproxy. docs/monitoring.md says what to do about each.
+# Prometheus alert rules for walproxy. docs/alerts.md says what to do about each.
 groups:
   - name: walproxy
     rules:

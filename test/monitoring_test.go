@@ -35,7 +35,7 @@ func TestAlertRules(t *testing.T) {
 	bed := parallelBed(t)
 	runPromtool(bed, "", "test", "rules", filepath.Join(bed.ModuleRoot(), "monitoring/alerts_test.yaml"))
 	cases := sourceText(bed, "monitoring/alerts_test.yaml")
-	docs := sourceText(bed, "docs/monitoring.md")
+	docs := sourceText(bed, "docs/alerts.md")
 	for _, rule := range alertRules(bed) {
 		if !strings.Contains(cases, "alertname: "+rule.Alert+"\n") || !strings.Contains(docs, "`"+rule.Alert+"`") {
 			t.Errorf("%s lacks a test or its line in the docs", rule.Alert)
@@ -108,9 +108,13 @@ func (o *operated) monitoringQueries() (queries []string) {
 	return queries
 }
 
-// checkMonitoringDocs compares the page with what the proxy and the tap really show.
+// checkMonitoringDocs compares the pages with what the proxy and the tap really show.
 func (o *operated) checkMonitoringDocs() {
-	docs := sourceText(o.Bed, "docs/monitoring.md")
+	pages := []string{"docs/monitoring.md", "docs/console.md", "docs/metrics.md"}
+	var docs string
+	for _, page := range pages {
+		docs += sourceText(o.Bed, page)
+	}
 	scraped := o.ScrapeText(o.proxy.Admin) + o.ScrapeText(o.tapAdmin)
 	for _, documented := range regexp.MustCompile("`(walproxy_\\w+)").FindAllStringSubmatch(docs, -1) {
 		if !strings.Contains(scraped, "# TYPE "+documented[1]+" ") {
@@ -138,7 +142,7 @@ func (o *operated) checkMonitoringDocs() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(shown)) {
 		if !strings.Contains(docs, "`"+name+"`") {
-			o.Errorf("docs/monitoring.md lacks `%s`", name)
+			o.Errorf("none of %v has `%s`", pages, name)
 		}
 	}
 }
