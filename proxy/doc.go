@@ -21,10 +21,11 @@
 //	store     confirmed, tail      fanout sends
 //	store     fork                 ack and slots cut their positions back
 //	store     fence, unfence       follow forgets a halt; fanout revokes the grant
-//	store     flush                follow measures what the tap saves
+//	store     flush, confirmation  follow measures what the tap saves
 //	fanout    quorum               ack acknowledges
 //	fanout    xmins                ack sends feedback
 //	slots     xmins                ack sends feedback
+//	ack       a new connection     ack sends feedback
 //	settings  change               fanout regroups, archiving restarts, logins follow
 //
 // # Goroutines
@@ -44,14 +45,15 @@
 //	1  retention
 //	1  archiving.Archive.Run, with the archiver's own uploads
 //
-// An attempt adds one that watches the other hosts, and one for each probe. The
-// upstream connection and the tap's each have four that read and flush, and two
-// that watch for silence. A client has one, and a second while it streams or is
-// passed through.
+// An attempt adds one that watches the other hosts, one for each probe, and one
+// that connects to the tap. The upstream connection and the tap's each have four
+// that read and flush, and two that watch for silence. A client has one, and a
+// second while it streams or is passed through.
 //
 // A commit passes through no queue. One reading goroutine stores its WAL,
-// acknowledges it or flushes and then acknowledges it, and writes it to the
-// synchronous clients.
+// acknowledges it if it is durable already, writes it to the synchronous clients,
+// flushes, and acknowledges that. A client's own goroutine takes over under TLS
+// or compression, for more than 32 kB, and when its socket is full.
 //
 // # Locks
 //
@@ -66,6 +68,6 @@
 //	buffer.Log's, in the order that it states
 //
 // Every other lock guards a few fields, and nothing is taken under it. Events
-// are fired with none of the firing part's locks held, but for sender.mu when a
-// client first catches up.
+// are fired with none of the firing part's locks held, with two exceptions:
+// sender.mu when a client first catches up, and the log's own for a flush's time.
 package proxy

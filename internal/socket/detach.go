@@ -169,9 +169,9 @@ func (p *pump) takeTurn(arm int) {
 	err := p.read()
 	if errors.Is(err, ErrDrained) {
 		err = unix.EpollCtl(p.poll, arm, c.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT})
-	}
-	if err == nil {
-		return
+		if err == nil {
+			return
+		}
 	}
 	p.failure = err
 	p.ended.Store(true)

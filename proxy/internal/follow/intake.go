@@ -3,7 +3,6 @@ package follow
 import (
 	"fmt"
 
-	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
 	"github.com/walproxy/walproxy/proxy/internal/ack"
 	"github.com/walproxy/walproxy/proxy/internal/store"
@@ -15,20 +14,27 @@ type intake struct {
 	feed     *store.Feed
 	timeline uint32
 	acker    *ack.Acker
-	lead     *leadMeter
 }
 
 func (f *Follower) newIntake(log *store.Log, feed *store.Feed) *intake {
-	return &intake{log: log, feed: feed, timeline: log.History().Timeline, acker: f.acker, lead: f.tap.lead}
+	return &intake{log: log, feed: feed, timeline: log.History().Timeline, acker: f.acker}
 }
 
 // take applies one message, which is not empty.
 func (in *intake) take(payload []byte) error {
 	switch payload[0] {
 	case protocol.KindWAL:
-		return in.takeWAL(payload)
+		var m protocol.WAL
+		if err := m.Decode(payload); err != nil {
+			return err
+		}
+		return in.feed.Flushed(m.Start, m.Data)
 	case protocol.KindConfirm:
-		return in.takeConfirmation(payload)
+		var m protocol.Confirm
+		if err := m.Decode(payload); err != nil {
+			return err
+		}
+		return in.feed.Confirm(m.UpTo)
 	case protocol.KindEarly:
 		m, err := decodeEarly(payload, in.log.Layout().SystemID, in.timeline)
 		if err != nil {
@@ -52,30 +58,6 @@ func (in *intake) take(payload []byte) error {
 		return nil
 	}
 	return fmt.Errorf("unknown replication message of kind %q", payload[0])
-}
-
-func (in *intake) takeWAL(payload []byte) error {
-	var m protocol.WAL
-	if err := m.Decode(payload); err != nil {
-		return err
-	}
-	if err := in.feed.Flushed(m.Start, m.Data); err != nil {
-		return err
-	}
-	in.lead.confirmed(m.Start + wal.LSN(len(m.Data)))
-	return nil
-}
-
-func (in *intake) takeConfirmation(payload []byte) error {
-	var m protocol.Confirm
-	if err := m.Decode(payload); err != nil {
-		return err
-	}
-	if err := in.feed.Confirm(m.UpTo); err != nil {
-		return err
-	}
-	in.lead.confirmed(m.UpTo)
-	return nil
 }
 
 func decodeEarly(payload []byte, systemID uint64, timeline uint32) (protocol.Early, error) {

@@ -41,6 +41,7 @@ type tapClient struct {
 func newTapClient(live *settings.Live, dataDir *store.Store, logger *zap.Logger) *tapClient {
 	t := &tapClient{settings: live, logger: logger, lead: newLeadMeter(), shown: status.Tap{State: status.Off}}
 	dataDir.OnFlush(t.lead.flushed)
+	dataDir.OnConfirmation(t.lead.confirmed)
 	return t
 }
 

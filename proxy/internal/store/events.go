@@ -8,16 +8,20 @@ import (
 )
 
 // events are the changes of the log. Listeners run on the goroutine that made
-// the change, with none of the log's locks held. The first three are on the commit path.
+// the change, and all but OnFlush's with none of the log's locks held. Most are on the commit path.
 type events struct {
 	progressed, confirmed, tailChanged event.Event
 	flushTimed                         event.Of[time.Duration]
+	confirmedTo                        event.Of[wal.LSN]
 	forking, forked                    event.Of[wal.LSN]
 	fenced, unfenced                   event.Event
 }
 
 // OnProgress calls listener when more may be acknowledged.
 func (e *events) OnProgress(listener func()) { e.progressed.Listen(listener) }
+
+// OnConfirmation tells listener where each confirmation ends, before any client is sent it.
+func (e *events) OnConfirmation(listener func(end wal.LSN)) { e.confirmedTo.Listen(listener) }
 
 // OnConfirmed calls listener when any client may have something new to be sent.
 func (e *events) OnConfirmed(listener func()) { e.confirmed.Listen(listener) }

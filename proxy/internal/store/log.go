@@ -5,8 +5,8 @@ import (
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
-// Log is a buffer.Log whose changes are announced. One that fails is announced
-// too, since it may have got part of the way.
+// Log is a buffer.Log whose changes are announced. A write that fails is
+// announced too, since it may have got part of the way.
 type Log struct {
 	*buffer.Log
 	events *events
@@ -83,17 +83,18 @@ func (l *Log) Follow() (*Feed, error) {
 
 // Flushed takes bytes that the primary has flushed.
 func (f *Feed) Flushed(at wal.LSN, data []byte) error {
-	return f.announceConfirmation(f.Feed.Flushed(at, data))
+	return f.announceConfirmation(at+wal.LSN(len(data)), f.Feed.Flushed(at, data))
 }
 
 // Confirm says that the primary has flushed this connection's early bytes up to a position.
-func (f *Feed) Confirm(upTo wal.LSN) error { return f.announceConfirmation(f.Feed.Confirm(upTo)) }
+func (f *Feed) Confirm(upTo wal.LSN) error { return f.announceConfirmation(upTo, f.Feed.Confirm(upTo)) }
 
 // announceConfirmation goes in the order of urgency: a commit may be waiting
 // for nothing but the acknowledgement. It returns outcome.
-func (f *Feed) announceConfirmation(outcome error) error {
+func (f *Feed) announceConfirmation(end wal.LSN, outcome error) error {
 	if outcome == nil {
 		f.events.progressed.Fire()
+		f.events.confirmedTo.Fire(end)
 	}
 	f.events.confirmed.Fire()
 	return outcome
