@@ -6,5 +6,5 @@ HISTORIES ?= 1000000
 simulate: ## Simulate HISTORIES histories of the log, from FIRST_SEED on
 	GOGC=800 go test -count=1 -cpu=1 -timeout=0 -v -run 'TestSimulation$$' ./buffer -sim.first=$(FIRST_SEED) -sim.count=$(HISTORIES)
 
-simulate-mutants: ## Take out each of the log's safety rules and expect a test to fail; MUTANTS names some
+simulate-mutants: ## Take out each safety rule and expect a test to fail; MUTANTS names some
 	@go run ./internal/testing/mutants $(MUTANTS)

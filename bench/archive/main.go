@@ -1,5 +1,5 @@
 // Command archive measures a proxy with an S3 archive beside one without, and
-// prints the tables of docs/archive.md.
+// prints the tables of docs/performance.md.
 package main
 
 import (

@@ -1,5 +1,5 @@
 // Command prefetch measures replay with and without `walproxy prefetch`, in one
-// run, and prints the tables of docs/prefetch.md.
+// run, and prints the tables of docs/performance.md.
 //
 // The sides take turns on one standby.
 package main

@@ -17,7 +17,9 @@ import (
 )
 
 func runCommand() *cobra.Command {
-	return daemonCommand("run", "Follow a primary and serve its WAL to standbys", "walproxy.yaml", proxy.New)
+	command := daemonCommand("run", "Follow a primary and serve its WAL to standbys", "walproxy.yaml", proxy.New)
+	command.PreRun = func(*cobra.Command, []string) { raiseProcs() }
+	return command
 }
 
 func tapCommand() *cobra.Command {

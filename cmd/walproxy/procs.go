@@ -5,12 +5,13 @@ import (
 	"runtime"
 )
 
-// blockingThreads is about how many goroutines wait in system calls of their own.
+// blockingThreads is about how many of a proxy's goroutines wait in system calls of their own.
 const blockingThreads = 8
 
-// Each of those keeps one of the runtime's processors. With none to spare, the
-// runtime's monitor would wake every few microseconds to take them back.
-func init() {
+// raiseProcs gives each of those one of the runtime's processors to keep. With none
+// to spare, the runtime's monitor would wake every few microseconds to take them
+// back. `make bench-tricks` measures what that costs, and docs/performance.md has the figure.
+func raiseProcs() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + blockingThreads)
 	}

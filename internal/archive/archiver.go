@@ -2,7 +2,7 @@
 // reads them back from S3.
 //
 // An Archiver decides what is due and stores its progress. A Store is a prefix
-// in a bucket, in the format that docs/archive.md describes; a Cache serves it
+// in a bucket, in the format that docs/formats.md describes; a Cache serves it
 // to clients. Nothing here runs on the commit path, or holds a lock that it needs.
 package archive
 

@@ -53,16 +53,17 @@ var (
 			nil,
 			zstd.WithEncoderLevel(zstd.SpeedFastest),
 			zstd.WithWindowSize(chunkSize),
-			zstd.WithEncoderConcurrency(codecCores()),
+			zstd.WithEncoderConcurrency(codecCores),
 		)
 	})
 	decoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-		return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(chunkSize), zstd.WithDecoderConcurrency(codecCores()))
+		return zstd.NewReader(nil, zstd.WithDecoderMaxMemory(chunkSize), zstd.WithDecoderConcurrency(codecCores))
 	})
 	buffers = sync.Pool{New: func() any { return new([maxFrame]byte) }}
 )
 
-func codecCores() int { return min(4, max(1, runtime.GOMAXPROCS(0)/2)) }
+// codecCores is read as the program starts, before the proxy raises GOMAXPROCS beyond its cores.
+var codecCores = min(4, max(1, runtime.GOMAXPROCS(0)/2))
 
 func chunkCount(size int64) int { return int((size + chunkSize - 1) / chunkSize) }
 

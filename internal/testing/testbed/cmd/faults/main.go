@@ -14,7 +14,7 @@ import (
 	"runtime"
 )
 
-func init() {
+func init() { //nolint:gochecknoinits // only init runs on the first thread for certain
 	// A seccomp filter and the parent-death signal both belong to one thread,
 	// so exec has to stay on the first.
 	if len(os.Args) > 1 && os.Args[1] == "exec" {
