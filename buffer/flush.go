@@ -8,6 +8,7 @@ import (
 
 // MaxFlushes is how many flushes may overlap, so that new WAL need not wait
 // out a flush that began just before it. Each runs in a lane.
+// With one, commits on a slow disk take a sixth longer (`make bench-tricks`).
 const MaxFlushes = 3
 
 // Flush makes what was received durable, and calls progress after each flush.

@@ -66,10 +66,9 @@ const (
 	needLocks = needWriter | needMaintain | needMark | needPrepare
 )
 
-var steps []*step
-
-func init() { // the steps refer back to this table, through the disk's hooks
-	steps = []*step{
+// allSteps is a function because the steps refer back to it, through the disk's hooks.
+func allSteps() []*step {
+	return []*step{
 		{"primary writes", 12, false, 0, func(n *node) { n.primaryWrites() }},
 		{"primary flushes", 8, false, 0, func(n *node) { n.primaryFlushes() }},
 		{"primary crashes", 3, true, 0, func(n *node) { n.primaryCrashes() }},
@@ -105,7 +104,7 @@ func newWorld(seed uint64, counts tally) *world {
 	w.errorOdds = pick(w, 0, 0, 60, 300)
 	w.overlapOdds = pick(w, 0, 2, 2, 6)
 	w.wrongTaps = w.oneIn(5)
-	for _, s := range steps {
+	for _, s := range allSteps() {
 		weight := s.weight * pick(w, 1, 1, 2)
 		if s.optional && w.oneIn(3) {
 			weight = 0

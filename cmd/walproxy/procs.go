@@ -10,7 +10,7 @@ const blockingThreads = 8
 
 // raiseProcs gives each of those one of the runtime's processors to keep. With none
 // to spare, the runtime's monitor would wake every few microseconds to take them
-// back. `make bench-tricks` measures what that costs, and docs/performance.md has the figure.
+// back, and a commit would cost up to half as much CPU again (`make bench-tricks`).
 func raiseProcs() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + blockingThreads)

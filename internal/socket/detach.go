@@ -41,6 +41,7 @@ func Detachable(dial Dialer) Dialer {
 // the runtime's monitor before any work is done, and a goroutine that then
 // flushes leaves nobody polling. Here the kernel wakes exactly one worker,
 // which reads, and then may block on the disk while the others keep watch.
+// Without this, a commit on fast disks takes a fifth longer (`make bench-tricks`).
 type Conn struct {
 	net.Conn
 	file *os.File // nil until Detach

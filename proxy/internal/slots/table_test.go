@@ -141,11 +141,11 @@ func TestOnlyAnIdleSlotsXminsExpire(t *testing.T) {
 			t.Error("a slot in use expired")
 		}
 		claim.Close()
-		time.Sleep(time.Hour - 1)
+		time.Sleep(time.Hour - time.Nanosecond)
 		if names := b.ExpireXmins(); names != nil {
 			t.Error("a slot expired early")
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		if names := b.ExpireXmins(); len(names) != 1 || b.Status()[0].Xmin != 0 {
 			t.Errorf("expired %q", names)
 		}
