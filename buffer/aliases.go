@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/clock"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/iostat"
@@ -15,6 +16,11 @@ type (
 	History = wal.History
 	// Fork says that an ancestor Timeline ended At a position.
 	Fork = wal.Fork
+
+	// Ballot names one handover.
+	Ballot = ballot.Ballot
+	// Standing is the log's fence and promises: which upstreams it may acknowledge.
+	Standing = ballot.Standing
 
 	// Dir is the FS rooted at a directory of the real file system. Its Lock
 	// method creates the directory and takes it for this process.

@@ -12,6 +12,7 @@ import (
 // cleanUp leaves in wal/ exactly the files of a log that ends at end. It finishes
 // whatever a crash interrupted: a fork, pruning, or making a file.
 func (l *Log) cleanUp(end lsn) error {
+	l.hasLeftovers = true // until shown otherwise
 	m := l.stored
 	history := l.History()
 	files, err := format.ListSegments(l.fs, l.layout)
@@ -23,8 +24,10 @@ func (l *Log) cleanUp(end lsn) error {
 	for _, file := range files {
 		current := file.Name == history.SegmentFile(l.layout, file.Start)
 		pastMark := file.Timeline > m.Timeline || (current && l.layout.NextSegment(file.Start) > m.LSN)
+		loss, isDropped := l.lossCovering(file)
+		wasRewound := isDropped && loss.Timeline > m.Timeline
 		switch {
-		case pastMark && !file.Partial:
+		case pastMark && !file.Partial && !wasRewound:
 			return disk.Damaged(l.fs, format.MarkName, "it is at %s, behind the complete segment %s",
 				m.LSN, file.Name)
 		case current && file.Start >= m.Oldest && file.Start <= end:
@@ -33,10 +36,9 @@ func (l *Log) cleanUp(end lsn) error {
 			dead = append(dead, file)
 		}
 	}
-	for _, file := range dead {
-		if err := l.discard(file); err != nil {
-			return err
-		}
+	leftovers, err := l.discardAll(dead)
+	if err != nil {
+		return err
 	}
 	for at := m.Oldest; at < m.Sealed; at = l.layout.NextSegment(at) {
 		if name := history.SegmentFile(l.layout, at); !live[name] {
@@ -48,24 +50,42 @@ func (l *Log) cleanUp(end lsn) error {
 	if err := l.sweep(format.SumsDir, func(name string) bool { return !live[name] }); err != nil {
 		return err
 	}
-	return l.sweep(format.WALDir, func(name string) bool { return strings.HasSuffix(name, disk.TempSuffix) })
+	err = l.sweep(format.WALDir, func(name string) bool { return strings.HasSuffix(name, disk.TempSuffix) })
+	l.hasLeftovers = leftovers || err != nil
+	return err
 }
 
-// discard removes a file, unless it holds WAL that a fork dropped.
-func (l *Log) discard(file format.SegmentFile) error {
-	for _, loss := range l.Losses() {
-		// A fork below an earlier one drops files of older timelines too.
-		if file.Timeline > loss.Timeline || file.Start >= loss.To || l.layout.NextSegment(file.Start) <= loss.From {
-			continue
-		}
-		err := disk.Move(l.fs, file.Path(), loss.Directory()+"/"+file.Name)
+// discardAll removes files, or sets aside those with WAL that a fork dropped.
+func (l *Log) discardAll(files []format.SegmentFile) (leftovers bool, err error) {
+	for _, file := range files {
+		err := l.discard(file)
 		if disk.IsFull(err) && file.Timeline < l.stored.Timeline { // nothing reads it, so serving need not wait
 			l.options.Logger.Warn("cannot set dropped WAL aside until the next start", zap.Error(err))
-			return nil
+			leftovers = true
+		} else if err != nil {
+			return true, err
 		}
-		return err
+	}
+	return leftovers, nil
+}
+
+func (l *Log) discard(file format.SegmentFile) error {
+	if loss, isDropped := l.lossCovering(file); isDropped {
+		return disk.Move(l.fs, file.Path(), loss.Directory()+"/"+file.Name)
 	}
 	return l.fs.Remove(file.Path())
+}
+
+// lossCovering returns the loss that a file has WAL of, among those still to be set aside.
+func (l *Log) lossCovering(file format.SegmentFile) (Loss, bool) {
+	for _, loss := range l.currentCatalog().Losses {
+		overlaps := file.Start < loss.To && l.layout.NextSegment(file.Start) > loss.From
+		// A fork below an earlier one drops files of older timelines too.
+		if !loss.Done && file.Timeline <= loss.Timeline && overlaps {
+			return lossOf(loss), true
+		}
+	}
+	return Loss{}, false
 }
 
 // sweep removes a directory's unwanted files and flushes it.

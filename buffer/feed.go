@@ -22,7 +22,8 @@ type Feed struct {
 	// filler ends a stretch after a segment switch, where servers may differ.
 	filler lsn
 	// link has scanned up to start, until the first bytes have been checked against it.
-	link *wal.Scanner
+	link   *wal.Scanner
+	losses LossPolicy
 
 	// The proof's terms are guarded by Log.mu, and each moves one way only.
 
@@ -42,6 +43,9 @@ func (l *Log) Follow() (*Feed, error) {
 	p, err := l.eraseDirty()
 	if err == nil {
 		_, err = l.segmentAt(p.received)
+	}
+	if err == nil && p.received == p.confirmed {
+		err = l.setOnlyFlushed(p, true)
 	}
 	if err != nil {
 		return nil, err
@@ -67,15 +71,15 @@ func (f *Feed) Start() pglogrepl.LSN { return f.start }
 
 // Positions returns how far this connection has confirmed the log, and the
 // flush position that may be reported to it: zero until it is proven, while the
-// log is fenced, and once the log has failed or ended this Feed.
+// log is fenced or learning, and once the log has failed or ended this Feed.
 func (f *Feed) Positions() (confirmed, acknowledgeable pglogrepl.LSN) {
 	l := f.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !f.proven() || l.err != nil || l.pos.fenced() || l.feed != f {
+	if !f.proven() || l.err != nil || l.feed != f {
 		return f.confirmed, 0
 	}
-	return f.confirmed, min(f.confirmed, l.pos.acknowledgeable())
+	return f.confirmed, l.pos.Bound(min(f.confirmed, l.pos.acknowledgeable()))
 }
 
 // begin needs writeMu.
@@ -87,7 +91,8 @@ func (f *Feed) begin() (positions, error) {
 }
 
 // Flushed takes bytes that the primary has flushed, and confirms them. They are
-// the truth: held bytes that differ are retracted. Log.Flush makes them durable here.
+// the truth: held bytes that differ are retracted, and set aside first if they
+// may have been acknowledged. Log.Flush makes them durable here.
 func (f *Feed) Flushed(at pglogrepl.LSN, data []byte) error {
 	l := f.log
 	l.writeMu.Lock()
@@ -111,6 +116,11 @@ func (f *Feed) Flushed(at pglogrepl.LSN, data []byte) error {
 	if same < overlap {
 		if same < p.released {
 			return fmt.Errorf("the upstream's WAL differs at %s from what a handover released", same)
+		}
+		if same < p.vouched() {
+			if err := f.setAside(same, p); err != nil {
+				return err
+			}
 		}
 		if err := l.retract(same, "the upstream flushed other bytes"); err != nil {
 			return err

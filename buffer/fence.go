@@ -17,27 +17,43 @@ func (l *Log) SawTimeline(timeline uint32) error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	p, err := l.positions()
-	if err != nil || timeline <= p.newestTimeline {
+	if err != nil || timeline <= p.NewestTimeline {
 		return err
 	}
 	l.setFeed(nil)
-	return l.amendMark(func(m *format.Mark) {
-		m.NewestTimeline = timeline
-		if timeline > m.FencedTimeline {
-			liftFence(m)
-		}
-	})
+	return l.amendStanding(func(s *Standing) { s.SawTimeline(timeline) })
 }
 
-func liftFence(m *format.Mark) {
-	m.FencedTimeline = 0
-	m.Released = 0
+// Amend durably changes the log's standing, for any step but a fence or a fork.
+func (l *Log) Amend(change func(*Standing)) error {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	p, err := l.positions()
+	changed := p.Standing
+	change(&changed)
+	if err != nil || changed == p.Standing {
+		return err
+	}
+	return l.amendStanding(change)
+}
+
+// amendStanding needs writeMu. A release ends with its fence.
+func (l *Log) amendStanding(change func(*Standing)) error {
+	return l.amendMark(func(m *format.Mark) {
+		change(&m.Standing)
+		if !m.Fenced() {
+			m.Released = 0
+		}
+	})
 }
 
 // Fence durably stops acknowledgement to upstreams up to a timeline, or up to
 // the newest seen if that is higher. Afterwards the held tail is durable and
 // ends with a valid record.
-func (l *Log) Fence(timeline uint32) error {
+func (l *Log) Fence(timeline uint32) error { return l.FenceUnder(timeline, 0) }
+
+// FenceUnder is Fence with a promise. The caller has asked Standing.CheckFence.
+func (l *Log) FenceUnder(timeline uint32, promise Ballot) error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	l.setFeed(nil)
@@ -47,9 +63,7 @@ func (l *Log) Fence(timeline uint32) error {
 	if err := l.flushLane(writerLane); err != nil {
 		return err
 	}
-	return l.amendMark(func(m *format.Mark) {
-		m.FencedTimeline = max(m.FencedTimeline, m.NewestTimeline, timeline)
-	})
+	return l.amendStanding(func(s *Standing) { s.Fence(timeline, promise) })
 }
 
 // trimTail retracts held bytes that are not whole, valid records. Until now
@@ -107,7 +121,7 @@ func (l *Log) Release() (pglogrepl.LSN, error) {
 	return p.received, l.amendMark(func(m *format.Mark) { m.Released = p.received })
 }
 
-// Unfence lifts the fence. A Feed must first have confirmed any released bytes,
+// Unfence lifts the fence and abandons its ballot. A Feed must first have confirmed any released bytes,
 // unless force retracts them. Force also forgets timelines that were seen and
 // not followed.
 func (l *Log) Unfence(force bool) error {
@@ -123,10 +137,11 @@ func (l *Log) Unfence(force bool) error {
 			p.confirmed, p.released)
 	}
 	l.setFeed(nil)
-	err = l.amendMark(func(m *format.Mark) {
-		liftFence(m)
+	timeline := l.History().Timeline
+	err = l.amendStanding(func(s *Standing) {
+		s.Resume()
 		if force {
-			m.NewestTimeline = m.Timeline
+			s.NewestTimeline = timeline
 		}
 	})
 	// A recovered tail stays even so: it may hold acknowledged commits.

@@ -19,6 +19,11 @@ import (
 // All that the new timeline needs is stored first, where the old one ignores it.
 // One write of the mark then makes the change, so a crash leaves either whole.
 func (l *Log) Fork(timeline uint32, histories map[uint32][]byte) error {
+	return l.ForkUnder(timeline, histories, 0)
+}
+
+// ForkUnder is Fork onto the timeline of an heir, whose ballot is stored in the same write.
+func (l *Log) ForkUnder(timeline uint32, histories map[uint32][]byte, heir Ballot) error {
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 	l.maintainMu.Lock()
@@ -36,11 +41,44 @@ func (l *Log) Fork(timeline uint32, histories map[uint32][]byte) error {
 	switch {
 	case !isAncestor || !next.Continues(current):
 		return fmt.Errorf("timeline %d does not descend from this proxy's timeline %d", timeline, current.Timeline)
-	case at > p.confirmed || p.fenced():
+	case at > p.confirmed || p.Fenced():
 		return fmt.Errorf("timeline %d cannot be followed yet: it begins at %s", timeline, at)
 	}
+	sums, err := l.prepareSwitch(next, at, histories)
+	if err != nil {
+		return err
+	}
+	return l.commitSwitch(next, sums, heir)
+}
+
+// prepareSwitch stores all that the log needs to go on from a position on another timeline.
+func (l *Log) prepareSwitch(next wal.History, at lsn, histories map[uint32][]byte) (format.Sums, error) {
 	l.setFeed(nil)
-	if _, err := l.recordLoss(at); err != nil {
+	if err := l.settleFiles(at); err != nil {
+		return format.Sums{}, err
+	}
+	if at < l.pruned { // checked only now, since Forget does not wait for a fork
+		return format.Sums{}, fmt.Errorf("timeline %d begins at %s, before the oldest WAL kept (%s); "+
+			"only a new data_dir can follow it", next.Timeline, at, l.pruned)
+	}
+	c, err := l.currentCatalog().WithHistories(l.fs, histories)
+	if err != nil {
+		return format.Sums{}, l.failIfSync(err)
+	}
+	c.Losses = l.withPastLossesDone()
+	if err := l.storeCatalog(c); err != nil {
+		return format.Sums{}, err
+	}
+	// The timeline's last segment repeats the log's up to the switch.
+	sums := format.SumsFrom(l.layout.SegmentStart(at))
+	path := format.WALPath(next.SegmentFile(l.layout, at) + wal.PartialSuffix)
+	err = l.copySegment(path, sums.Start, at, func(p []byte) { sums.Add(format.BlockSize(l.layout), p) })
+	return sums, l.failIfSync(l.noteDamage(err))
+}
+
+// settleFiles records what a switch at a position drops, and finishes all work on the files.
+func (l *Log) settleFiles(at lsn) error {
+	if _, err := l.recordLoss(at, Lost); err != nil {
 		return err
 	}
 	if err := l.flushAndMark(); err != nil {
@@ -49,54 +87,48 @@ func (l *Log) Fork(timeline uint32, histories map[uint32][]byte) error {
 	if err := l.failIfSync(l.seal()); err != nil {
 		return err
 	}
-	if err := l.failIfSync(l.prune()); err != nil {
-		return err
-	}
-	if at < l.pruned { // checked only now, since Forget does not wait for a fork
-		return fmt.Errorf("timeline %d begins at %s, before the oldest WAL kept (%s); "+
-			"only a new data_dir can follow it", timeline, at, l.pruned)
-	}
-	c, err := l.currentCatalog().WithHistories(l.fs, histories)
-	if err != nil {
-		return l.failIfSync(err)
-	}
-	if err := l.storeCatalog(c); err != nil {
-		return err
-	}
-	sums, err := l.copyPrefix(next, at)
-	if err != nil {
-		return l.failIfSync(l.noteDamage(err))
-	}
-	return l.commitFork(next, sums)
+	return l.failIfSync(l.prune())
 }
 
-// copyPrefix makes the new timeline's first segment, which repeats its parent's up to the fork.
-func (l *Log) copyPrefix(next wal.History, at lsn) (format.Sums, error) {
-	start := l.layout.SegmentStart(at)
-	sums := format.SumsFrom(start)
-	path := format.WALPath(next.SegmentFile(l.layout, at) + wal.PartialSuffix)
-	err := disk.Replace(l.fs, path, func(file disk.File) error {
-		err := l.writerReader.each(start, at, func(p []byte, from lsn) error {
-			sums.Add(format.BlockSize(l.layout), p)
+// withPastLossesDone returns the losses, with those closed that have been set aside.
+func (l *Log) withPastLossesDone() []format.Loss {
+	losses, pending := l.splitLosses()
+	for i := range losses {
+		losses[i].Done = losses[i].Done || !l.hasLeftovers
+	}
+	if pending != nil {
+		losses = append(losses, *pending)
+	}
+	return losses
+}
+
+// copySegment makes a segment file that has the log's bytes from its start up to end, and then zeros.
+func (l *Log) copySegment(path string, start, end lsn, visit func([]byte)) error {
+	return disk.Replace(l.fs, path, func(file disk.File) error {
+		err := l.writerReader.each(start, end, func(p []byte, from lsn) error {
+			visit(p)
 			return l.writeFile(iostat.Preparation, file, p, l.layout.Offset(from))
 		})
 		if err != nil {
 			return err
 		}
-		return l.writeZeros(iostat.Preparation, file, l.layout.Offset(at), l.layout.SegmentSize)
+		return l.writeZeros(iostat.Preparation, file, int64(end-start), l.layout.SegmentSize)
 	})
-	return sums, err
 }
 
-// commitFork stores the new timeline's mark, which is the moment of the fork,
-// and brings memory and the other files in line with it.
-func (l *Log) commitFork(next wal.History, sums format.Sums) error {
+// commitSwitch stores the other timeline's mark, which is the moment of the
+// switch, and brings memory and the other files in line with it.
+func (l *Log) commitSwitch(next wal.History, sums format.Sums, heir Ballot) error {
 	l.markMu.Lock()
 	defer l.markMu.Unlock()
 	at := sums.End
 	m := l.stored
+	isRewind := next.Timeline < m.Timeline
+	if isRewind {
+		m.Rewinds++
+	}
 	m.Timeline = next.Timeline
-	m.NewestTimeline = max(m.NewestTimeline, next.Timeline)
+	m.Entered(next.Timeline, heir)
 	m.LSN = at
 	m.Anchor = at
 	m.Opening = false
@@ -117,13 +149,18 @@ func (l *Log) commitFork(next wal.History, sums format.Sums) error {
 	l.sums = sums
 	l.prepared = l.layout.NextSegment(at)
 	l.mu.Unlock()
-	l.options.Logger.Info("following a new timeline",
+	message := "following a new timeline"
+	if isRewind {
+		message = "went back to an earlier timeline, to follow another branch"
+	}
+	l.options.Logger.Info(message,
 		zap.Uint32("timeline", next.Timeline), zap.Stringer("switch_point", at))
 
 	if err := l.ring.keepBelow(at); err != nil {
 		return l.fail(err)
 	}
 	l.dirty = at
+	l.checksummer.blocks.close()
 	l.checksummer.scanner = wal.NewScanner(l.layout, next.Timeline, at)
 	signal(l.wantMaintenance)
 	if err := l.cleanUp(at); err != nil { // the next start tries again

@@ -70,6 +70,8 @@ type Log struct {
 	// maintainMu is held to seal, prune or rearrange complete segments.
 	maintainMu sync.Mutex
 	pruned     lsn // no files are left below this
+	// hasLeftovers is set while wal/ has files that a fork dropped.
+	hasLeftovers bool
 
 	// markMu is held to checksum new WAL and to write the mark.
 	markMu      sync.Mutex
@@ -107,6 +109,9 @@ type State struct {
 	// NewestTimeline is the highest that any upstream has shown; older upstreams are deposed.
 	NewestTimeline uint32
 	Fenced         bool
+	Standing       Standing
+	// Rewinds counts the times that the log has ever gone back to an ancestor timeline.
+	Rewinds uint32
 
 	Oldest    pglogrepl.LSN // the first byte kept
 	Sealed    pglogrepl.LSN // complete segments end here
@@ -128,7 +133,8 @@ func (l *Log) State() State {
 	defer l.mu.Unlock()
 	p := &l.pos
 	return State{
-		Timeline: l.history.Timeline, NewestTimeline: p.newestTimeline, Fenced: p.fenced(),
+		Timeline: l.history.Timeline, NewestTimeline: p.NewestTimeline, Fenced: p.Fenced(),
+		Standing: p.Standing, Rewinds: p.rewinds,
 		Oldest: p.oldest, Sealed: l.sums.Start, Mark: p.mark, Confirmed: p.confirmed, Durable: p.durable,
 		Received: p.received, Vouched: p.vouched(), Released: p.released,
 		ConfirmedBytes: p.confirmedBytes, EarlyBytes: p.earlyBytes,

@@ -58,6 +58,7 @@ func (l *Log) nextMark() (format.Mark, error) {
 	next.Oldest = l.pos.oldest
 	next.Sealed = l.sums.Start
 	next.Sum = l.sums.Total()
+	next.Marked(next.LSN)
 	return next, nil
 }
 
@@ -125,5 +126,6 @@ func (l *Log) amendMark(change func(*format.Mark)) error {
 		return err
 	}
 	change(&next)
+	next.Marked(next.LSN)
 	return l.storeMark(next)
 }

@@ -23,8 +23,8 @@ func Create(
 	}
 	start = layout.SegmentStart(start)
 	first := format.Mark{
-		Timeline: timeline, NewestTimeline: timeline,
-		LSN: start, Anchor: start, Oldest: start, Sealed: start, Opening: true,
+		Timeline: timeline, Standing: Standing{NewestTimeline: timeline, Learning: options.Learner},
+		LSN: start, Anchor: start, Oldest: start, Sealed: start, Opening: true, OnlyFlushed: true,
 	}
 	if err := first.Create(fsys); err != nil {
 		return nil, err

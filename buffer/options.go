@@ -25,6 +25,9 @@ type Options struct {
 	Memory int64
 	// DirectIO writes WAL past the page cache.
 	DirectIO bool
+	// Learner says that an earlier log may have made promises in this one's name.
+	// One that is created, or whose mark Repair rebuilds, then starts out Learning.
+	Learner bool
 	// OnFlush, if set, learns how long each flush of WAL took.
 	OnFlush func(time.Duration)
 }

@@ -17,26 +17,22 @@ type positions struct {
 	anchor lsn
 	// recovered ends the tail found at start, any of which may have been acknowledged.
 	recovered lsn
+	// recoveredFlushed is set if none of that tail came early.
+	recoveredFlushed bool
 	// flushing is where durable will be once the flushes in flight succeed.
 	flushing lsn
 	// epoch counts the times that bytes left the log. Work begun in an earlier one is void.
 	epoch uint64
 
-	fence
+	// The rest is as the stored mark has it.
+	Standing
+	// released is the end of the held tail that a handover let out, or zero.
+	released    lsn
+	onlyFlushed bool
+	rewinds     uint32
 
 	confirmedBytes, earlyBytes, retractedBytes, retractions uint64
 }
-
-// fence says which upstreams the log may acknowledge.
-type fence struct {
-	newestTimeline uint32
-	// fencedTimeline, unless zero, shuts out every upstream up to that timeline.
-	fencedTimeline uint32
-	// released is the end of the held tail that a handover let out, or zero.
-	released lsn
-}
-
-func (f fence) fenced() bool { return f.fencedTimeline != 0 }
 
 // flushTicket is a flush in flight.
 type flushTicket struct {
@@ -53,6 +49,7 @@ func (p *positions) restart(m format.Mark, end lsn) {
 	p.durable = end
 	p.flushing = end
 	p.recovered = end
+	p.recoveredFlushed = m.OnlyFlushed
 	p.epoch++
 }
 
@@ -60,7 +57,10 @@ func (p *positions) restart(m format.Mark, end lsn) {
 func (p *positions) noteMark(m format.Mark) {
 	p.mark = m.LSN
 	p.anchor = m.Anchor
-	p.fence = fence{m.NewestTimeline, m.FencedTimeline, m.Released}
+	p.Standing = m.Standing
+	p.released = m.Released
+	p.onlyFlushed = m.OnlyFlushed
+	p.rewinds = m.Rewinds
 }
 
 // confirm records that the upstream has flushed the bytes held up to end, of
@@ -123,7 +123,10 @@ func (p *positions) acknowledgeable() lsn {
 }
 
 // markHoldsBack reports that an acknowledgement is waiting for the mark.
-func (p *positions) markHoldsBack() bool { return p.acknowledgeable() < min(p.confirmed, p.durable) }
+func (p *positions) markHoldsBack() bool {
+	safe := min(p.confirmed, p.durable)
+	return p.acknowledgeable() < safe || (p.CatchUp != 0 && p.CatchUp <= safe)
+}
 
 // vouched is the end of all that may ever have been acknowledged, before a restart or since.
 func (p *positions) vouched() lsn { return max(p.confirmed, p.recovered) }

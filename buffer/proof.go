@@ -4,12 +4,16 @@ package buffer
 // that it continues the log, and the comparisons by which it shows that.
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/jackc/pglogrepl"
 
 	"github.com/walproxy/walproxy/internal/wal"
 )
+
+// ErrOtherHistory ends a Feed whose upstream has failed the proof.
+var ErrOtherHistory = errors.New("it has another history under the same timeline")
 
 // UpstreamEndsAt gives the flush position that the upstream stated in
 // IDENTIFY_SYSTEM, so that one with nothing to send can be proven. It is optional.
@@ -57,7 +61,7 @@ func (f *Feed) compare(data []byte, at, confirmed lsn) (lsn, error) {
 		}
 		if !f.log.isFiller(same) {
 			return 0, fmt.Errorf("the upstream's WAL differs from this proxy's at %s, "+
-				"below the confirmed position %s: it has another history under the same timeline", same, confirmed)
+				"below the confirmed position %s: %w", same, confirmed, ErrOtherHistory)
 		}
 		f.filler = min(f.log.layout.NextSegment(same), confirmed)
 	}
@@ -101,7 +105,7 @@ func (f *Feed) checkLink(data []byte) error {
 	}
 	if err := f.link.Feed(data, func(*wal.Record) bool { return false }); err != nil {
 		return fmt.Errorf("the upstream's WAL differs from this proxy's before %s, "+
-			"since it does not follow on from there (%w): it has another history under the same timeline", f.start, err)
+			"since it does not follow on from there (%w): %w", f.start, err, ErrOtherHistory)
 	}
 	f.link = nil
 	return nil

@@ -42,6 +42,8 @@ type Reader struct {
 	timeline uint32
 	start    lsn
 	window   lsn
+	// rewinds is the log's count when the Reader began. After another, its timeline's number may mean other WAL.
+	rewinds uint32
 
 	// Guarded by Log.mu. told is the end of what was handed out as confirmed, and next of all.
 	told, next   lsn
@@ -68,6 +70,7 @@ func (l *Log) NewReader(options ReaderOptions) *Reader {
 	r.cut.Store(notCut)
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	r.rewinds = l.pos.rewinds
 	l.readers[r] = struct{}{}
 	return r
 }
@@ -122,6 +125,9 @@ func (r *Reader) Next(size int) (Step, error) {
 	l := r.blocks.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if r.rewinds != l.pos.rewinds {
+		return Step{}, ErrRewound
+	}
 	limit, ended := r.limit()
 	step := Step{From: r.next, To: r.next, Limit: limit}
 	stop := r.next - r.next%lsn(size) + lsn(size)

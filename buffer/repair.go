@@ -44,7 +44,10 @@ func Repair(options Options, with RepairOptions) (State, error) {
 	if err := requireLog(options.FS); err != nil {
 		return State{}, err
 	}
-	keeping, err := repair.Mend(options.FS, repair.Options(with.withDefaults(options)))
+	with = with.withDefaults(options)
+	keeping, err := repair.Mend(options.FS, repair.Options{
+		Aside: with.Aside, Report: with.Report, FetchHistory: with.FetchHistory, Learner: options.Learner,
+	})
 	if errors.Is(err, repair.ErrNothingLeft) {
 		return State{}, ErrEmpty
 	}

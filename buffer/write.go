@@ -66,8 +66,11 @@ func (l *Log) appendEarly(p positions, data []byte, at lsn) error {
 	if same == end {
 		return nil
 	}
-	if p.fenced() {
+	if p.Fenced() {
 		return errors.New("the log is fenced and takes no early WAL")
+	}
+	if err := l.setOnlyFlushed(p, false); err != nil {
+		return err
 	}
 	return l.extend(data[same-at:], same)
 }

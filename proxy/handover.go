@@ -1,15 +1,17 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"go.uber.org/zap"
 
 	"github.com/jackc/pgerrcode"
 
 	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/proxy/internal/fanout"
@@ -17,13 +19,13 @@ import (
 	"github.com/walproxy/walproxy/proxy/internal/store"
 )
 
-// handover is the proxy's side of `walproxy handover` and `walproxy resume`.
+// handover is the proxy's side of `walproxy handover`, `resume` and `join`.
 // Each step that changes the log runs while the follower is paused. It checks
 // its conditions before that too, so that a refusal costs no connection.
 type handover struct {
 	follower *follow.Follower
 	clients  *fanout.Clients
-	dir      disk.Dir
+	store    *store.Store
 	logger   *zap.Logger
 }
 
@@ -31,35 +33,28 @@ func refuse(format string, args ...any) error {
 	return pgserver.Errorf(pgerrcode.ObjectNotInPrerequisiteState, format, args...)
 }
 
-// Fence stops acknowledgement up to a timeline, and returns what the log has then.
-func (h *handover) Fence(log *store.Log, timeline uint32) (contents store.Contents, err error) {
-	if err := checkFence(log.State(), timeline); err != nil {
-		return store.Contents{}, err
+// Fence stops acknowledgement until a promotion, and returns what the log has then.
+func (h *handover) Fence(log *store.Log, timeline uint32, promise ballot.Ballot) (contents store.Contents, err error) {
+	if err := log.State().Standing.CheckFence(timeline, promise); err != nil {
+		return store.Contents{}, refuse("%v", err)
 	}
 	err = h.follower.WhilePaused(func(follow.Paused) error {
-		if err := checkFence(log.State(), timeline); err != nil {
-			return err
+		if err := log.State().Standing.CheckFence(timeline, promise); err != nil {
+			return refuse("%v", err)
 		}
-		if err := log.Fence(timeline); err != nil {
+		h.clients.Revoke() // an earlier handover's standby gets no more
+		if err := log.Fence(timeline, promise); err != nil {
 			return store.ClientError(err)
 		}
-		h.logger.Warn("fenced by a handover",
-			zap.Uint32("timeline", timeline), zap.Stringer("received_lsn", log.State().Received))
-		contents, err = log.Contents()
-		if err != nil {
-			return store.ClientError(err)
+		h.logger.Warn("fenced by a handover", zap.Uint32("timeline", timeline),
+			zap.Stringer("ballot", promise), zap.Stringer("received_lsn", log.State().Received))
+		if promise == 0 {
+			h.logger.Warn("the fence has no ballot, so any promotion lifts it, even that of an earlier handover")
 		}
-		return nil
+		contents, err = h.store.Contents(log)
+		return err
 	})
 	return contents, err
-}
-
-// checkFence keeps a command that was delayed until after the promotion from fencing the new primary.
-func checkFence(state buffer.State, timeline uint32) error {
-	if state.NewestTimeline > timeline {
-		return refuse("cannot fence timeline %d: this proxy has seen timeline %d", timeline, state.NewestTimeline)
-	}
-	return nil
 }
 
 // Release sends the held tail to the standby with an application_name.
@@ -97,37 +92,65 @@ func checkRelease(state buffer.State, end wal.LSN) error {
 	return nil
 }
 
-// Resume lets a fenced proxy follow its upstream again, or with force a halted one too.
+// Resume lets a fenced proxy follow its upstream again. With force, it also accepts lost commits.
 func (h *handover) Resume(ctx context.Context, log *store.Log, force bool) (outcome string, err error) {
+	halt := h.follower.Halted()
 	state := log.State()
-	if halt := h.follower.Halted(); halt != nil && !force {
+	sawPromotion := state.NewestTimeline != state.Timeline || state.Standing.Awaits()
+	switch {
+	case halt != nil && !force:
 		return "", refuse("%v", halt)
+	case force && (halt != nil || !state.Fenced && !sawPromotion):
+		outcome, err = h.acceptLosses(log)
+	case !state.Fenced && !force: // a healthy proxy keeps its connection
+		return notFenced, nil
+	default:
+		err = h.follower.WhilePaused(func(paused follow.Paused) error {
+			outcome, err = h.liftFence(ctx, paused, log, force)
+			return err
+		})
 	}
-	sawPromotion := state.NewestTimeline > state.Timeline
-	if !state.Fenced && (!force || !sawPromotion) { // a healthy proxy keeps its connection
-		return "the proxy is not fenced", nil
+	if err == nil && outcome != notFenced {
+		h.logger.Warn("resumed by an operator", zap.String("outcome", outcome))
 	}
-	err = h.follower.WhilePaused(func(paused follow.Paused) error {
-		h.clients.Revoke()
-		if force {
-			outcome, err = h.resumeByForce(paused, log)
-		} else {
-			outcome, err = resumeIfConfirmed(ctx, paused, log)
-		}
-		return err
-	})
-	if err != nil {
-		return "", err
-	}
-	h.logger.Warn("resumed by an operator", zap.String("outcome", outcome))
-	return outcome, nil
+	return outcome, err
 }
 
-func (h *handover) resumeByForce(paused follow.Paused, log *store.Log) (outcome string, err error) {
-	if loss, wasHalted := paused.AcceptLoss(); wasHalted {
-		return fmt.Sprintf("accepted the loss of %d commits; their WAL is set aside in %s",
-			loss.Commits, h.dir.Path(loss.Directory())), nil
+const notFenced = "the proxy is not fenced"
+
+func (h *handover) acceptLosses(log *store.Log) (outcome string, err error) {
+	accepted, err := h.follower.AcceptLosses(log)
+	if err != nil {
+		return "", store.ClientError(err)
 	}
+	var lines []string
+	for _, loss := range accepted {
+		lines = append(lines, fmt.Sprintf("accepted the loss of %d commits; their WAL is set aside in %s",
+			loss.Commits, h.store.Dir.Path(loss.Directory())))
+	}
+	return cmp.Or(strings.Join(lines, "\n"), notFenced), nil
+}
+
+// liftFence abandons the handover, unless its standby turns out to have been promoted.
+func (h *handover) liftFence(
+	ctx context.Context, paused follow.Paused, log *store.Log, force bool,
+) (outcome string, err error) {
+	h.clients.Revoke()
+	if log.State().Fenced {
+		if err := paused.NotePromotion(ctx); err != nil {
+			return "", store.ClientError(err)
+		}
+		if !log.State().Fenced {
+			return "a promotion has lifted the fence", nil
+		}
+	}
+	if force {
+		return resumeByForce(log)
+	}
+	return resumeIfConfirmed(ctx, paused, log)
+}
+
+func resumeByForce(log *store.Log) (outcome string, err error) {
 	state := log.State()
 	if err := log.Unfence(true); err != nil {
 		return "", store.ClientError(err)
@@ -153,4 +176,21 @@ func resumeIfConfirmed(ctx context.Context, paused follow.Paused, log *store.Log
 			"if that WAL is gone for good, use --force and rebuild the standby that was given it", err)
 	}
 	return "the fence is lifted", nil
+}
+
+// Join takes an operator's word for what a learner, or a proof, could not find out.
+func (h *handover) Join(log *store.Log) (outcome string, err error) {
+	wasLearner := log.State().Standing.IsLearner()
+	if !wasLearner && h.follower.Outage() == 0 { // a healthy proxy keeps its connection
+		return "the proxy is a full member already", nil
+	}
+	if err := h.follower.WhilePaused(func(paused follow.Paused) error { return paused.Join(log) }); err != nil {
+		return "", store.ClientError(err)
+	}
+	outcome = "the proxy trusts the next upstream whose WAL it cannot compare"
+	if wasLearner {
+		outcome = "the proxy acknowledges, and counts in handovers"
+	}
+	h.logger.Warn("joined by an operator", zap.String("outcome", outcome))
+	return outcome, nil
 }

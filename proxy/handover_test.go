@@ -16,7 +16,7 @@ func TestAHandoversStepsComeInOrder(t *testing.T) {
 	clients := fanout.New(f.Settings, f.Store, nil)
 	acker := ack.New(f.Settings, f.Store, clients, f.Logger)
 	follower := follow.New(f.Settings, f.Store, slots.New(f.Settings, f.Store), acker, f.Logger)
-	h := &handover{follower: follower, clients: clients, dir: f.Store.Dir, logger: f.Logger}
+	h := &handover{follower: follower, clients: clients, store: f.Store, logger: f.Logger}
 	refused := func(err error, cause string) {
 		t.Helper()
 		if err == nil || !strings.Contains(err.Error(), cause) {
@@ -28,9 +28,9 @@ func TestAHandoversStepsComeInOrder(t *testing.T) {
 	tail := f.CommitEarly()
 
 	refused(h.Release(f.Log, "heir", tail), "not fenced")
-	_, err := h.Fence(f.Log, 0)
+	_, err := h.Fence(f.Log, 0, 0)
 	refused(err, "has seen timeline 1")
-	contents, err := h.Fence(f.Log, 1)
+	contents, err := h.Fence(f.Log, 1, 0)
 	if err != nil || !contents.Fenced || contents.Received != tail {
 		t.Fatalf("the fence found %+v, %v", contents, err)
 	}

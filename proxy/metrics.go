@@ -25,6 +25,7 @@ func (s *Server) collect(m *metrics.Scrape) {
 
 func collectLog(m *metrics.Scrape, doc *status.Proxy) {
 	m.Flag("ready", "Whether the proxy can serve clients.", doc.Ready)
+	m.Flag("learner", "Whether the log is new, and counts in no handover yet.", doc.Learner)
 	m.Gauge("timeline", "The current timeline.", float64(doc.Timeline))
 	for name, at := range map[string]status.LSN{
 		"received": doc.Received, "durable": doc.Durable, "confirmed": doc.Confirmed,
@@ -36,7 +37,7 @@ func collectLog(m *metrics.Scrape, doc *status.Proxy) {
 	m.Counter("early_bytes_total", "Confirmed WAL that was already held.", float64(doc.EarlyBytes))
 	m.Counter("retractions_total", "Times that held WAL was disproved.", float64(doc.Retractions))
 	m.Counter("retracted_bytes_total", "Held WAL that was disproved.", float64(doc.RetractedBytes))
-	m.Gauge("lost_commits", "Commit records that promotions have left behind. It survives a restart.",
+	m.Gauge("lost_commits", "Commits that the upstream lacks, until they are saved or their loss is accepted.",
 		float64(doc.LostCommits))
 }
 

@@ -89,11 +89,12 @@ func (s *Server) wire() {
 		Store:    s.store,
 		Slots:    s.slots,
 		Clients:  s.clients,
-		Handover: &handover{follower: s.follower, clients: s.clients, dir: s.store.Dir, logger: s.logger},
+		Handover: &handover{follower: s.follower, clients: s.clients, store: s.store, logger: s.logger},
 		Logger:   s.logger,
 		Ready:    s.follower.Ready,
 		Status:   s.status,
 		Reload:   s.reload,
+		Knock:    s.follower.Knock,
 		IsAdmin:  s.isAdmin,
 	}
 }
@@ -161,7 +162,9 @@ func (s *Server) serve(ctx context.Context) error {
 		group.Go(func() error { return s.front.ServeLocal(ctx, local, s.handle) })
 	}
 
-	endpoints := daemon.Endpoints{Ready: s.follower.Ready, Status: func() any { return s.status() }, Collect: s.collect}
+	endpoints := daemon.Endpoints{
+		Ready: s.follower.Settled, Status: func() any { return s.status() }, Collect: s.collect,
+	}
 	group.Go(func() error { return s.daemon.ServeAdmin(ctx, endpoints) })
 	for _, run := range []func(context.Context){s.follower.Run, s.clients.Run, s.feedback.Run, s.limitOutage} {
 		group.Go(func() error {

@@ -16,10 +16,12 @@ func (s *Server) status() status.Proxy {
 	doc := status.Proxy{
 		Ready:        s.store.CanServe(),
 		Acknowledged: acknowledged,
+		Learning:     s.follower.Learning(),
 		Upstream:     s.follower.Status(),
 		Tap:          s.follower.TapStatus(),
 		Feedback:     s.feedback.Status(),
 		Quorum:       s.acker.Quorum(),
+		Learner:      true, // until there is a log that says otherwise
 		Clients:      []status.Client{},
 		Slots:        s.slots.Status(),
 		Losses:       []status.Loss{},
@@ -46,6 +48,9 @@ func addLog(doc *status.Proxy, log *store.Log, dir disk.Dir) {
 	doc.SystemID = log.Layout().SystemID
 	doc.Timeline = state.Timeline
 	doc.Fenced = state.Fenced
+	doc.Ballot = uint64(state.Standing.Followed)
+	doc.Promise = uint64(state.Standing.Promise)
+	doc.Learner = state.Standing.IsLearner()
 	doc.Received = status.LSN(state.Received)
 	doc.Durable = status.LSN(state.Durable)
 	doc.Confirmed = status.LSN(state.Confirmed)
@@ -59,12 +64,13 @@ func addLog(doc *status.Proxy, log *store.Log, dir disk.Dir) {
 	doc.Disk.WALBytes = int64(log.Layout().NextSegment(state.Received) - state.Oldest)
 	doc.Damage = append(doc.Damage, log.Damage()...)
 	for _, loss := range log.Losses() {
-		doc.LostCommits += loss.Commits
+		doc.LostCommits += loss.LostCommits()
 		doc.Losses = append(doc.Losses, status.Loss{
 			Timeline:  loss.Timeline,
 			From:      status.LSN(loss.From),
 			To:        status.LSN(loss.To),
 			Commits:   loss.Commits,
+			Verdict:   string(loss.Verdict),
 			Directory: dir.Path(loss.Directory()),
 		})
 	}

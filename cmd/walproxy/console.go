@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -65,4 +66,13 @@ func (t *consoleTarget) status(ctx context.Context) (status.Proxy, string, error
 	}
 	defer client.Close()
 	return client.Status(ctx)
+}
+
+// printOutcome runs a console command that says what it has done.
+func (t *consoleTarget) printOutcome(ctx context.Context, command string) error {
+	rows, err := t.run(ctx, command)
+	for _, row := range rows {
+		fmt.Println(row["outcome"])
+	}
+	return err
 }

@@ -22,6 +22,7 @@ func subcommands() []*cobra.Command {
 		slotCommand(),
 		handoverCommand(),
 		resumeCommand(),
+		joinCommand(),
 		repairCommand(),
 		restoreCommand(),
 		versionCommand(),

@@ -17,6 +17,8 @@ type progress struct {
 	// Next is the first segment still to go, in the history of Timeline. Both are zero at first.
 	Timeline uint32 `json:"timeline"`
 	Next     lsn    `json:"next"`
+	// Rewinds is the log's. After another, Timeline's number may mean a rival branch.
+	Rewinds uint32 `json:"rewinds,omitempty"`
 	// The newest timelines whose history file, and whose last part, have gone.
 	History  uint32              `json:"history"`
 	LastPart uint32              `json:"last_part"`
@@ -28,6 +30,7 @@ type view struct {
 	layout               wal.Layout
 	history              wal.History
 	oldest, sealed, mark lsn
+	rewinds              uint32
 }
 
 // job is a file that is due.
@@ -51,13 +54,15 @@ func (p progress) needed(layout wal.Layout, history wal.History) lsn {
 // follow brings progress in line with the log, and records WAL that has left it unarchived.
 func (p progress) follow(v view, now time.Time) progress {
 	_, isAncestor := v.history.Shared(p.Timeline)
-	if p.SystemID != v.layout.SystemID || (p.Timeline != v.history.Timeline && !isAncestor) {
+	isOtherBranch := p.Rewinds != v.rewinds || (p.Timeline != v.history.Timeline && !isAncestor)
+	if p.SystemID != v.layout.SystemID || isOtherBranch {
 		// Nothing stored says anything about this log.
 		return progress{
 			Destination: p.Destination,
 			SystemID:    v.layout.SystemID,
 			Timeline:    v.history.Timeline,
 			Next:        v.oldest,
+			Rewinds:     v.rewinds,
 			Gaps:        p.Gaps,
 		}
 	}

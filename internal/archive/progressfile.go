@@ -51,7 +51,7 @@ func viewOf(log *buffer.Log) view {
 		state := log.State()
 		history := log.History()
 		if state.Timeline == history.Timeline {
-			return view{log.Layout(), history, state.Oldest, state.Sealed, state.Mark}
+			return view{log.Layout(), history, state.Oldest, state.Sealed, state.Mark, state.Rewinds}
 		}
 	}
 }

@@ -1,8 +1,8 @@
 // Package check is `walproxy check`: it tests a configuration against this host
 // and the live cluster, and says what to fix.
 //
-// It changes nothing: it creates no slot, never streams, takes no lock and
-// leaves no file, so a running proxy does not notice it. An error is something
+// It changes nothing: it creates no slot, reports no position, takes no lock and
+// leaves no file. An error is something
 // configured that cannot work; a warning is a risk or a waste.
 package check
 
@@ -38,6 +38,7 @@ var topics = []topic{
 	{"data_dir", checkStore},
 	{"disk", checkDisk},
 	{"upstream", checkUpstream},
+	{"group", checkGroup},
 	{"slot", checkSlot},
 	{"commits", checkCommits},
 	{"tap", checkTap},

@@ -21,8 +21,10 @@ type server struct {
 	// err is why the host could not be identified. Without it, the rest is set.
 	err error
 	lineage.Candidate
-	conn   *pgclient.Conn
-	config *pgconn.Config
+	// refusal is why the proxy would not follow it.
+	refusal error
+	conn    *pgclient.Conn
+	config  *pgconn.Config
 
 	// sql stays nil for a role that may only replicate, and sqlErr says why.
 	sql    *pgclient.Conn

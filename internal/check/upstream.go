@@ -26,6 +26,9 @@ func checkUpstream(ctx context.Context, in *inspection) {
 		in.fail("upstream.conninfo: %v", err)
 		return
 	}
+	// First, or a host could seem behind what it has just sent.
+	log := in.openLog(ctx)
+	defer log.close()
 	var logins sync.WaitGroup
 	for _, host := range hosts {
 		s := &server{host: host}
@@ -39,7 +42,8 @@ func checkUpstream(ctx context.Context, in *inspection) {
 	}
 	logins.Wait()
 
-	in.primary = in.choosePrimary()
+	in.judge(ctx, log)
+	in.primary = in.choosePrimary(log.Lineage)
 	answered := false
 	for _, s := range in.servers {
 		if s.err != nil {
@@ -55,17 +59,25 @@ func checkUpstream(ctx context.Context, in *inspection) {
 	}
 }
 
-// judge is the proxy's own verdict on a server. Of the proxy's log, a check knows only the cluster.
-func (in *inspection) judge(s *server) error {
-	return lineage.Lineage{SystemID: in.stored.SystemID}.Judge(s.Candidate, len(in.servers) > 1)
+// judge gives each server the proxy's own verdict.
+func (in *inspection) judge(ctx context.Context, log proxyLog) {
+	for _, s := range in.servers {
+		if s.err != nil {
+			continue
+		}
+		s.refusal = log.Judge(s.Candidate, len(in.servers) > 1)
+		if s.refusal == nil && log.client != nil {
+			_, s.refusal = log.Prove(ctx, log.wal, s.Candidate, s.DigestOver(s.conn))
+		}
+	}
 }
 
 // choosePrimary returns the server that the proxy would follow, or nil.
-func (in *inspection) choosePrimary() *server {
+func (in *inspection) choosePrimary(ours lineage.Lineage) *server {
 	var usable []*server
 	var candidates []lineage.Candidate
 	for _, s := range in.servers {
-		if s.err == nil && in.judge(s) == nil {
+		if s.err == nil && s.refusal == nil {
 			usable = append(usable, s)
 			candidates = append(candidates, s.Candidate)
 		}
@@ -73,7 +85,7 @@ func (in *inspection) choosePrimary() *server {
 	if len(usable) == 0 {
 		return nil
 	}
-	return usable[lineage.Best(candidates)]
+	return usable[ours.Best(candidates)]
 }
 
 func reportLoginFailure(in *inspection, s *server) {
@@ -134,10 +146,11 @@ func describeServer(in *inspection, s *server) {
 	}
 	in.ok("logged in to %s as %s: %s, PostgreSQL %s, timeline %d",
 		s.host, s.config.User, role, version, s.History.Timeline)
-	refusal := in.judge(s)
 	switch {
-	case errors.Is(refusal, lineage.ErrOtherCluster):
-		in.fail("%v", refusal).fix("correct upstream.conninfo, or give this cluster a data_dir of its own")
+	case errors.Is(s.refusal, lineage.ErrOtherCluster):
+		in.fail("%v", s.refusal).fix("correct upstream.conninfo, or give this cluster a data_dir of its own")
+	case s.refusal != nil && in.primary == nil && (len(in.servers) == 1 || !s.InRecovery):
+		in.fail("the proxy cannot follow it: %v", s.refusal).fix("list the true primary in upstream.conninfo")
 	case in.primary != nil && s.SystemID != in.primary.SystemID:
 		in.fail("%s and %s are different clusters: their system identifiers are %d and %d",
 			s.host, in.primary.host, s.SystemID, in.primary.SystemID).

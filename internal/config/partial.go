@@ -42,3 +42,24 @@ func LoadS3(path string) (*S3, error) {
 	}
 	return only.Archive.S3, nil
 }
+
+// LoadGroup reads only group.conninfo, from a proxy's file or from one that has
+// nothing else. A handover then needs none of the proxy's other secrets.
+func LoadGroup(path string) (Group, error) {
+	var only struct {
+		Group Group `yaml:"group"`
+	}
+	found, err := configfile.LoadKey(path, "group", &only)
+	if err != nil {
+		return Group{}, err
+	}
+	if !found {
+		if whole, err := LoadRun(path); err == nil { // the key may be merged in
+			only.Group = whole.Group
+		}
+	}
+	if only.Group.Conninfo == "" {
+		return Group{}, fmt.Errorf("%s has no group.conninfo: add it, or name each proxy with --proxy", path)
+	}
+	return only.Group, nil
+}

@@ -12,6 +12,7 @@ type Run struct {
 	Listen                  string   `yaml:"listen" default:"127.0.0.1:5433" format:"address"`
 	DataDir                 string   `yaml:"data_dir" required:"true" format:"path"`
 	Upstream                Upstream `yaml:"upstream"`
+	Group                   Group    `yaml:"group" reload:"true"`
 	Access                  `yaml:",inline" reload:"true"`
 	Buffer                  Buffer  `yaml:"buffer"`
 	Slots                   Slots   `yaml:"slots" reload:"true"`

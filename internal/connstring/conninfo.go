@@ -165,6 +165,29 @@ func refuseUnenforced(params map[string]string) error {
 // missing only at the end, and a backslash there escapes nothing.
 var setting = regexp.MustCompile(`(?s)[^=]*=[\s\v]*(?:'(?:[^'\\]|\\.)*'|((?:[^\s\v\\]|\\.)*)(\\?))`)
 
+// For narrows the conninfo to one of its hosts.
+func (c Conninfo) For(host Host) Conninfo {
+	narrowed := c.With("host", host.Name).With("port", strconv.Itoa(int(host.Port)))
+	if strings.Contains(string(c), "hostaddr") {
+		return narrowed.With("hostaddr", host.Addr)
+	}
+	return narrowed
+}
+
+// ApplicationName returns the application_name that a conninfo sets, or "". It
+// opens none of the files that the conninfo names, which may be on another host.
+func (c Conninfo) ApplicationName() string {
+	bare := c
+	for _, key := range []string{"sslrootcert", "sslcert", "sslkey", "passfile"} {
+		bare = bare.With(key, "")
+	}
+	config, err := bare.With("sslmode", "disable").parse()
+	if err != nil {
+		return ""
+	}
+	return config.RuntimeParams["application_name"]
+}
+
 // With overrides one keyword.
 func (c Conninfo) With(key, value string) Conninfo {
 	text := string(c)

@@ -32,7 +32,7 @@ func (a *Aside) Copy(name string) error {
 		return nil
 	}
 	return a.keep(name, func(from File, to string) error {
-		if err := makeDirs(a.fs, path.Dir(to)); err != nil {
+		if err := MakeDirs(a.fs, path.Dir(to)); err != nil {
 			return err
 		}
 		return Replace(a.fs, to, func(file File) error {

@@ -94,7 +94,7 @@ func fillAndClose(file File, fill func(File) error) error {
 // Move durably gives a file a name in another directory, which it makes if need
 // be. The old name may return after a power loss, until its directory is flushed.
 func Move(fsys FS, from, to string) error {
-	if err := makeDirs(fsys, path.Dir(to)); err != nil {
+	if err := MakeDirs(fsys, path.Dir(to)); err != nil {
 		return err
 	}
 	if err := fsys.Rename(from, to); err != nil {
@@ -103,8 +103,8 @@ func Move(fsys FS, from, to string) error {
 	return fsys.SyncDir(path.Dir(to))
 }
 
-// makeDirs makes a directory and those above it, and then flushes the name of each.
-func makeDirs(fsys FS, deepest string) error {
+// MakeDirs makes a directory and those above it, and then flushes the name of each.
+func MakeDirs(fsys FS, deepest string) error {
 	var dirs []string
 	for dir := deepest; dir != path.Dir(dir); dir = path.Dir(dir) {
 		dirs = append(dirs, dir)

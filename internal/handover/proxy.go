@@ -2,59 +2,59 @@ package handover
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strconv"
+	"time"
 
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/consoleclient"
+	"github.com/walproxy/walproxy/internal/handover/plan"
+	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
-// proxy is a console connection, and what the proxy last said of itself.
+// proxy is a console connection, and what the proxy said of itself when it was reached or fenced.
 type proxy struct {
 	conninfo connstring.Conninfo
 	host     connstring.Host
 	client   *consoleclient.Client
+	// patience bounds each command while the handover can do without this proxy. It is zero otherwise.
+	patience time.Duration
 
-	instance       string
-	systemID       uint64
-	newestTimeline uint32
-	holding
+	plan.Proxy
 }
 
-func holdings(proxies []*proxy) (all []*holding) {
-	for _, p := range proxies {
-		all = append(all, &p.holding)
+// proxyError is a command that failed on one proxy.
+type proxyError struct {
+	proxy *proxy
+	cause error
+}
+
+func (e *proxyError) Error() string { return e.cause.Error() }
+
+func (e *proxyError) Unwrap() error { return e.cause }
+
+// call runs one command. It connects anew after any failure.
+func call[Result any](
+	ctx context.Context, p *proxy, command string, run func(context.Context, *consoleclient.Client) (Result, error),
+) (result Result, err error) {
+	if p.patience > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, p.patience)
+		defer cancel()
 	}
-	return all
-}
-
-// run connects anew after any failure.
-func (p *proxy) run(ctx context.Context, command string, arguments ...any) (rows []consoleclient.Row, err error) {
 	if p.client == nil {
 		p.client, err = consoleclient.Dial(ctx, p.conninfo)
 		if err != nil {
-			return nil, err
+			return result, &proxyError{proxy: p, cause: err}
 		}
 	}
-	rows, err = p.client.Run(ctx, command, arguments...)
+	result, err = run(ctx, p.client)
 	if err != nil {
 		p.close()
-		return nil, fmt.Errorf("%s: %s: %w", p.host, command, err)
+		return result, &proxyError{proxy: p, cause: fmt.Errorf("%s: %s: %w", p.host, command, err)}
 	}
-	return rows, nil
-}
-
-func (p *proxy) row(ctx context.Context, command string, arguments ...any) (consoleclient.Row, error) {
-	rows, err := p.run(ctx, command, arguments...)
-	if err != nil {
-		return nil, err
-	}
-	if len(rows) != 1 {
-		return nil, fmt.Errorf("%s: %s: expected one row", p.host, command)
-	}
-	return rows[0], nil
+	return result, nil
 }
 
 func (p *proxy) close() {
@@ -64,46 +64,70 @@ func (p *proxy) close() {
 	}
 }
 
+func (p *proxy) run(ctx context.Context, command string, arguments ...any) ([]consoleclient.Row, error) {
+	return call(ctx, p, command, func(ctx context.Context, c *consoleclient.Client) ([]consoleclient.Row, error) {
+		return c.Run(ctx, command, arguments...)
+	})
+}
+
+func (p *proxy) report(ctx context.Context, command string, arguments ...any) (lineage.Report, error) {
+	return call(ctx, p, command, func(ctx context.Context, c *consoleclient.Client) (lineage.Report, error) {
+		return c.Report(ctx, command, arguments...)
+	})
+}
+
 // ask runs SHOW FENCE or FENCE, and notes the answer.
-func (p *proxy) ask(ctx context.Context, command string, arguments ...any) error {
-	row, err := p.row(ctx, command, arguments...)
+func (p *proxy) ask(ctx context.Context, layout wal.Layout, command string, arguments ...any) error {
+	report, err := p.report(ctx, command, arguments...)
 	if err != nil {
 		return err
 	}
-	var problems []error
-	number := func(column string, bits int) uint64 {
-		n, err := strconv.ParseUint(row[column], 10, bits)
-		problems = append(problems, err)
-		return n
-	}
-	position := func(column string) wal.LSN {
-		at, err := wal.ParseLSN(row[column])
-		problems = append(problems, err)
-		return at
-	}
-	history, err := wal.ParseHistory(uint32(number("timeline", 32)), []byte(row["history"]))
-	p.instance = row["instance"]
-	p.systemID = number("system_id", 64)
-	p.newestTimeline = uint32(number("newest_timeline", 32))
-	p.holding = holding{
-		name:      p.host.String(),
-		history:   history,
-		digest:    p.summarize,
-		oldest:    position("oldest_lsn"),
-		confirmed: position("confirmed_lsn"),
-		vouched:   position("vouched_lsn"),
-		received:  position("received_lsn"),
-	}
-	if err := errors.Join(append(problems, err)...); err != nil {
-		return fmt.Errorf("%s: %s: the reply is malformed: %w", p.host, command, err)
+	p.Proxy = plan.Proxy{
+		Host:   p.host.String(),
+		Report: report,
+		WAL: lineage.WAL{
+			Layout:  layout,
+			Digest:  remember(p, "DIGEST", (*consoleclient.Client).Digest),
+			Witness: remember(p, "WITNESS", (*consoleclient.Client).Witness),
+		},
+		HasRecord: remember(p, "DIGEST", (*consoleclient.Client).HasRecord),
 	}
 	return nil
 }
 
-func (p *proxy) summarize(ctx context.Context, from, to wal.LSN) (summary, error) {
-	row, err := p.row(ctx, "DIGEST", from, to)
-	return summary{sha256: row["sha256"], noRecords: row["records"] == "0"}, err
+// remember asks each question about a proxy's WAL once. Plans are made again and again, over the same WAL.
+func remember[Question comparable, Answer any](
+	p *proxy, command string, ask func(*consoleclient.Client, context.Context, Question) (Answer, error),
+) func(context.Context, Question) (Answer, error) {
+	answers := map[Question]Answer{}
+	return func(ctx context.Context, question Question) (Answer, error) {
+		if answer, known := answers[question]; known {
+			return answer, nil
+		}
+		answer, err := call(ctx, p, command, func(ctx context.Context, c *consoleclient.Client) (Answer, error) {
+			return ask(c, ctx, question)
+		})
+		if err == nil {
+			answers[question] = answer
+		}
+		return answer, err
+	}
 }
+
+// recheck fails for a proxy that no longer stands by its fence.
+func (p *proxy) recheck(ctx context.Context, b ballot.Ballot) error {
+	now, err := p.report(ctx, "SHOW FENCE")
+	if err != nil {
+		return err
+	}
+	if err := p.Recheck(now, b); err != nil {
+		return &proxyError{proxy: p, cause: &defection{err}}
+	}
+	return nil
+}
+
+// defection is a failure that waiting will not cure.
+type defection struct{ error }
 
 // clientsNamed counts the streaming clients with an application_name.
 func (p *proxy) clientsNamed(ctx context.Context, name string) (count int, err error) {
@@ -114,4 +138,12 @@ func (p *proxy) clientsNamed(ctx context.Context, name string) (count int, err e
 		}
 	}
 	return count, err
+}
+
+// planned returns the proxies as a plan sees them.
+func planned(proxies []*proxy) (all []*plan.Proxy) {
+	for _, p := range proxies {
+		all = append(all, &p.Proxy)
+	}
+	return all
 }

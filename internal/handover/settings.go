@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/consoleproto"
 	"github.com/walproxy/walproxy/internal/pgclient"
 )
@@ -85,14 +86,6 @@ func (s *standby) pointAt(ctx context.Context, p *proxy, name string) error {
 	if err != nil {
 		return err
 	}
-	fixed, err := s.onCommandLine(ctx, conninfoSetting)
-	if fixed {
-		return errors.New("the standby's primary_conninfo is set on its command line, " +
-			"so it cannot be pointed at the proxy")
-	}
-	if err != nil {
-		return err
-	}
 	s.changed = true
 	return s.whileMuted(ctx, func() error {
 		err := s.alter(ctx, conninfoSetting, autoConf{conninfoSetting: conninfo})
@@ -127,12 +120,8 @@ func temporaryConninfo(p *proxy, name string, originals autoConf) (string, error
 	return strings.TrimSuffix(string(conninfo), "''") + originalsTag + base64.RawURLEncoding.EncodeToString(text), err
 }
 
-// restore uses a new connection, since a timeout or a signal breaks the old one.
+// restore undoes pointAt.
 func (s *standby) restore(ctx context.Context) error {
-	s.close()
-	if err := s.connect(ctx); err != nil {
-		return err
-	}
 	conf, err := s.readAutoConf(ctx)
 	if err != nil {
 		return err
@@ -177,10 +166,7 @@ func (s *standby) whileMuted(ctx context.Context, change func() error) error {
 		unmuted[logLevelSetting] = level
 	}
 	for _, step := range []func() error{
-		func() error { // before 17, ALTER SYSTEM takes only names that the session knows
-			_, err := s.query(ctx, "setting up the session", "set "+unmutedSetting+" = ''")
-			return err
-		},
+		func() error { return s.introduce(ctx, unmutedSetting) },
 		func() error { return s.alter(ctx, unmutedSetting, autoConf{unmutedSetting: level}) },
 		func() error { return s.alter(ctx, logLevelSetting, autoConf{logLevelSetting: "fatal"}) },
 		func() error { return s.reload(ctx, logLevelSetting, nil) },
@@ -194,6 +180,28 @@ func (s *standby) whileMuted(ctx context.Context, change func() error) error {
 		}
 	}
 	return nil
+}
+
+// introduce makes a setting of ours known to the session, without giving it a
+// value. Before 17, ALTER SYSTEM takes no other names.
+func (s *standby) introduce(ctx context.Context, name string) error {
+	_, err := s.query(ctx, "setting up the session", fmt.Sprintf("set %s = ''; reset %[1]s", name))
+	return err
+}
+
+// setBallot makes the standby show a ballot, or none, to every connection from now on.
+func (s *standby) setBallot(ctx context.Context, b ballot.Ballot) error {
+	if err := s.introduce(ctx, ballot.Setting); err != nil {
+		return err
+	}
+	conf := autoConf{}
+	if b != 0 {
+		conf[ballot.Setting] = b.String()
+	}
+	if err := s.alter(ctx, ballot.Setting, conf); err != nil {
+		return err
+	}
+	return s.reload(ctx, ballot.Setting, func(value string) bool { return b == 0 || value == b.String() })
 }
 
 // alter makes postgresql.auto.conf agree with conf on one setting.

@@ -7,7 +7,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/handover/plan"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -43,38 +45,24 @@ type standby struct {
 	conn      *pgclient.Conn
 	// changed is set while its settings may be this handover's, or an earlier one's.
 	changed bool
+	// fixed says why its settings cannot be changed, if they cannot.
+	fixed error
 }
 
 // standbyView is the standby at one moment.
 type standbyView struct {
-	layout            wal.Layout
-	history           wal.History
-	flushed, replayed wal.LSN
-	promoted, paused  bool
-	// heldBack is set while replay waits for a delay or a query, neither of which outlasts a promotion.
-	heldBack bool
-	// receiver is zero unless it is streaming.
+	plan.Heir
+	promoted, paused bool
+	// delayed is set while replay waits for a delay or a query, neither of which outlasts a promotion.
+	delayed bool
+	// receiver is zero unless its walreceiver has connected.
 	receiver receiver
 }
 
 // receiver is a walreceiver process.
-type receiver struct{ pid, host, port, name string }
-
-// reached reports that the standby has flushed as far as a compatible proxy's WAL goes.
-func (v standbyView) reached(h *holding) bool {
-	if fork, behind := h.history.Shared(v.history.Timeline); behind {
-		return h.received <= fork && h.received <= v.flushed
-	}
-	return v.history.Timeline > h.history.Timeline || v.flushed >= h.received
-}
-
-// missedFork returns an error if the standby has replayed past the start of a proxy's timeline.
-func (v standbyView) missedFork(h *holding) error {
-	if fork, behind := h.history.Shared(v.history.Timeline); behind && v.replayed > fork {
-		return fmt.Errorf("it has replayed timeline %d up to %s, and timeline %d forked from that at %s",
-			v.history.Timeline, v.replayed, h.history.Timeline, fork)
-	}
-	return nil
+type receiver struct {
+	pid, host, port, name string
+	streaming             bool
 }
 
 func (s *standby) connect(ctx context.Context) error {
@@ -140,12 +128,13 @@ const observation = `select pg_is_in_recovery(), case when pg_is_in_recovery() t
 	coalesce(substring(conninfo from ' application_name=(.*) fallback_application_name='),
 		case when pid is not null then coalesce(nullif(current_setting('cluster_name'), ''), 'walreceiver') end),
 	exists (select from pg_stat_activity where backend_type = 'startup'
-		and (wait_event_type in ('Lock', 'BufferPin') or wait_event ~ '^Recovery(ApplyDelay|Conflict)'))
-	from pg_control_init() left join pg_stat_wal_receiver on status = 'streaming'`
+		and (wait_event_type in ('Lock', 'BufferPin') or wait_event ~ '^Recovery(ApplyDelay|Conflict)')),
+	status = 'streaming', current_setting('` + ballot.Setting + `', true)
+	from pg_control_init() left join pg_stat_wal_receiver on true`
 
 func (s *standby) observe(ctx context.Context) (view standbyView, err error) {
 	// First, so that the replayed position cannot be on a later timeline than the one found below.
-	row, err := s.row(ctx, "reading its state", observation, 10)
+	row, err := s.row(ctx, "reading its state", observation, 12)
 	if err != nil {
 		return view, err
 	}
@@ -159,19 +148,29 @@ func (s *standby) observe(ctx context.Context) (view standbyView, err error) {
 	replayed, replayedErr := wal.ParseLSN(row[2])
 	segment, _ := strconv.ParseInt(row[3], 10, 64) // Validate refuses the zero
 	page, _ := strconv.ParseInt(row[4], 10, 64)
+	shown, _ := ballot.Parse(row[11]) // no handover wrote what does not parse
 	view = standbyView{
-		layout:   wal.Layout{SystemID: id.SystemID, SegmentSize: segment, PageSize: page},
-		history:  id.History,
-		flushed:  id.Flushed,
-		replayed: replayed,
+		Heir: plan.Heir{
+			Layout:      wal.Layout{SystemID: id.SystemID, SegmentSize: segment, PageSize: page},
+			History:     id.History,
+			Flushed:     id.Flushed,
+			Replayed:    replayed,
+			Ballot:      shown,
+			TakesBallot: s.fixed == nil,
+		},
 		promoted: row[0] == "f",
 		paused:   row[1] == "t",
-		heldBack: row[9] == "t",
-		receiver: receiver{row[5], row[6], row[7], row[8]},
+		delayed:  row[9] == "t",
+		receiver: receiver{pid: row[5], host: row[6], port: row[7], name: row[8], streaming: row[10] == "t"},
 	}
-	return view, errors.Join(replayedErr, view.layout.Validate())
+	view.Digest = func(ctx context.Context, r wal.Range) (string, error) {
+		file := view.History.SegmentFile(view.Layout, r.From)
+		return s.digest(ctx, file, view.Layout.Offset(r.From), int64(r.To-r.From))
+	}
+	return view, errors.Join(replayedErr, view.Layout.Validate())
 }
 
+// digest is empty for a file that the standby no longer has.
 func (s *standby) digest(ctx context.Context, file string, offset, size int64) (string, error) {
 	row, err := s.row(ctx, "reading its WAL",
 		fmt.Sprintf("select encode(sha256(pg_read_binary_file(%s, %d, %d, true)), 'hex')",

@@ -1,14 +1,13 @@
-// Package lineage judges which upstream a proxy may follow. `run` acts on its
-// verdicts, and `check` reports them.
+// Package lineage judges which upstream a proxy may follow, and whether two
+// copies of the WAL share a history. `run` and `handover` act on its verdicts,
+// and `check` reports them. Only Examine does I/O of its own.
 package lineage
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
-	"github.com/walproxy/walproxy/internal/connstring"
-	"github.com/walproxy/walproxy/internal/pgclient"
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -16,42 +15,56 @@ import (
 var (
 	ErrTap          = errors.New("is a walproxy tap")
 	ErrOtherCluster = errors.New("is another cluster")
+	ErrUnproven     = errors.New("cannot be shown to continue this proxy's WAL")
 )
 
 // Lineage is what an upstream must continue. What is zero is unknown, and
 // refuses nobody: all of it, for a proxy that has no log yet.
 type Lineage struct {
-	SystemID       uint64
-	History        wal.History
-	NewestTimeline uint32
-	Confirmed      wal.LSN
+	SystemID  uint64
+	History   wal.History
+	Confirmed wal.LSN
+	ballot.Standing
+	// LastHost is the host that the log last streamed from.
+	LastHost string
 }
 
-// Candidate is what a host said of itself.
-type Candidate struct {
-	pgclient.Identity
-	Host       connstring.Host
-	InRecovery bool
+// Report is what a proxy says of itself in SHOW FENCE.
+type Report struct {
+	Lineage
+	// Instance tells one proxy under two names from two proxies.
+	Instance string
+	// Name is its application_name upstream, and Slot its slot there.
+	Name, Slot                string
+	Oldest, Vouched, Received wal.LSN
+	// KnowsBallots is false for a release that has none. Its ballots read as zero.
+	KnowsBallots bool
 }
 
-// Examine asks a host who it is.
-func Examine(ctx context.Context, conn *pgclient.Conn) (Candidate, error) {
-	if conn.Role() == "tap" {
-		return Candidate{}, fmt.Errorf("%s %w", conn.Host, ErrTap)
+// IsHeir reports that a handover's ballot entitles a candidate to the log,
+// whatever its timeline's number.
+func (l Lineage) IsHeir(c Candidate) bool {
+	switch {
+	case !l.Honours(c.Claim()):
+		return false
+	case l.Awaits():
+		return true
+	// The proxy missed that handover, so the ballot may be older than what has happened since.
+	case c.History.Timeline <= l.FencedTimeline:
+		return false
+	case l.History.Timeline == 0, c.History.Continues(l.History):
+		return true
 	}
-	id, err := conn.Identify(ctx)
-	if err != nil {
-		return Candidate{}, fmt.Errorf("%s: %w", conn.Host, err)
-	}
-	id.History, err = conn.ReadHistory(ctx, id.History.Timeline)
-	if err != nil {
-		return Candidate{}, fmt.Errorf("%s: %w", conn.Host, err)
-	}
-	return Candidate{Identity: id, Host: conn.Host, InRecovery: conn.InRecovery()}, nil
+	return l.mayLeaveTimeline() && !l.History.Continues(c.History)
 }
 
-// Judge returns why the log cannot follow a candidate, or nil. Among several
-// hosts a standby is refused: it may be one that this proxy feeds.
+// mayLeaveTimeline reports that the log's timeline is known to be older than any
+// ballot that the proxy honours. One that was reached with no ballot could be newer.
+func (l Lineage) mayLeaveTimeline() bool { return l.Awaits() || l.Followed != 0 || l.Learning }
+
+// Judge returns why the log cannot follow a candidate, or nil. It goes by what
+// the candidate says; Prove compares the WAL. Among several hosts a standby is
+// refused: it may be one that this proxy feeds.
 func (l Lineage) Judge(c Candidate, severalHosts bool) error {
 	timeline := c.History.Timeline
 	switch {
@@ -60,27 +73,89 @@ func (l Lineage) Judge(c Candidate, severalHosts bool) error {
 			c.Host, ErrOtherCluster, c.SystemID, l.SystemID)
 	case severalHosts && c.InRecovery:
 		return fmt.Errorf("%s is in recovery", c.Host)
-	case l.History.Timeline == 0:
+	case l.History.Timeline == 0, l.IsHeir(c):
 		return nil
+	case l.Awaits() && !l.Fenced() && !c.Relays:
+		return fmt.Errorf("%s was deposed by the handover with ballot %s", c.Host, l.Promise)
 	case timeline < l.NewestTimeline:
 		return fmt.Errorf("%s is on timeline %d and was deposed by timeline %d", c.Host, timeline, l.NewestTimeline)
 	case !c.History.Continues(l.History):
-		return fmt.Errorf("%s is on a timeline %d whose history lacks this proxy's timeline %d",
-			c.Host, timeline, l.History.Timeline)
+		return l.errOtherBranch(c)
 	case timeline == l.History.Timeline && c.Flushed < l.Confirmed:
-		return fmt.Errorf("%s is behind this proxy: it has WAL up to %s, and %s is confirmed here",
-			c.Host, c.Flushed, l.Confirmed)
+		return l.errBehind(c)
 	}
 	return nil
 }
 
-// Best returns the index of the candidate with the newest timeline, and among those of the first.
-func Best(candidates []Candidate) int {
+func (l Lineage) errOtherBranch(c Candidate) error {
+	return fmt.Errorf("%s is on a timeline %d whose history lacks this proxy's timeline %d",
+		c.Host, c.History.Timeline, l.History.Timeline)
+}
+
+func (l Lineage) errBehind(c Candidate) error {
+	return fmt.Errorf("%s is behind this proxy: it has WAL up to %s, and %s is confirmed here",
+		c.Host, c.Flushed, l.Confirmed)
+}
+
+// Supersedes reports that a candidate which Judge allows is a promotion that the
+// proxy has not yet noted. Nothing else ends a fence, or a connection that works.
+func (l Lineage) Supersedes(c Candidate) bool {
+	isNewer := c.History.Timeline > l.NewestTimeline
+	switch {
+	case l.History.Timeline == 0:
+		return false
+	case l.IsHeir(c):
+		return l.Fenced() || c.Claim() > l.Promise || isNewer
+	case l.Awaits() && !c.Relays:
+		return false
+	}
+	return isNewer
+}
+
+// Note returns the proxy's standing once it has seen a candidate that Judge and Prove allow.
+func (l Lineage) Note(c Candidate) ballot.Standing {
+	standing := l.Standing
+	if l.IsHeir(c) {
+		standing.SawHeir(c.Claim(), c.History.Timeline)
+	} else {
+		standing.SawTimeline(c.History.Timeline)
+	}
+	return standing
+}
+
+// Best returns the index of the candidate to try first, among some that Judge allows.
+func (l Lineage) Best(candidates []Candidate) int {
 	best := 0
 	for i, c := range candidates {
-		if c.History.Timeline > candidates[best].History.Timeline {
+		if l.prefers(c, candidates[best]) {
 			best = i
 		}
 	}
 	return best
+}
+
+func (l Lineage) prefers(a, b Candidate) bool {
+	switch {
+	case a.FailedProof != b.FailedProof:
+		return b.FailedProof
+	// A server's successor comes first even with no ballot, as after a promotion by hand.
+	case descends(a, b), descends(b, a):
+		return descends(a, b)
+	case l.rank(a) != l.rank(b):
+		return l.rank(a) > l.rank(b)
+	case a.History.Timeline != b.History.Timeline:
+		return a.History.Timeline > b.History.Timeline
+	}
+	return a.Host.String() == l.LastHost
+}
+
+func descends(child, parent Candidate) bool {
+	return child.History.Timeline != parent.History.Timeline && child.History.Continues(parent.History)
+}
+
+func (l Lineage) rank(c Candidate) ballot.Ballot {
+	if l.IsHeir(c) {
+		return c.Claim()
+	}
+	return 0
 }

@@ -39,8 +39,7 @@ func (c *Conn) Start(ctx context.Context, slot string, at pglogrepl.LSN, timelin
 	if slot != "" {
 		command += fmt.Sprintf(` SLOT "%s"`, slot)
 	}
-	c.Frontend().SendQuery(&pgproto3.Query{String: fmt.Sprintf("%s %s TIMELINE %d", command, at, timeline)})
-	if err := c.Frontend().Flush(); err != nil {
+	if err := c.send(&pgproto3.Query{String: fmt.Sprintf("%s %s TIMELINE %d", command, at, timeline)}); err != nil {
 		return nil, err
 	}
 	refusal := ErrTimelineEnded

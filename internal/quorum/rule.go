@@ -37,6 +37,21 @@ func (r *Rule) Names(applicationName string) bool {
 	return r != nil && r.priority(applicationName) >= 0
 }
 
+// NamesAll reports whether the rule has a "*".
+func (r *Rule) NamesAll() bool { return r != nil && slices.Contains(r.names, "*") }
+
+// Without returns the rule's names that match none of some application names, each once and "*" aside.
+func (r *Rule) Without(applicationNames []string) (rest []string) {
+	seen := append([]string{"*"}, applicationNames...)
+	for _, name := range r.names {
+		if !slices.ContainsFunc(seen, func(other string) bool { return equalFoldASCII(name, other) }) {
+			rest = append(rest, name)
+			seen = append(seen, name)
+		}
+	}
+	return rest
+}
+
 // String returns the rule in a form that Parse reads back.
 func (r *Rule) String() string {
 	if r == nil {

@@ -32,9 +32,11 @@ func problems(doc status.Proxy) (list []string) {
 		}
 	}
 	for _, loss := range doc.Losses {
-		add(loss.Commits > 0, "a promotion left %d commits of timeline %d behind; their WAL is in %s",
+		add(loss.Commits > 0 && loss.Verdict == "",
+			"a promotion left %d commits of timeline %d behind; their WAL is in %s",
 			loss.Commits, loss.Timeline, loss.Directory)
 	}
+	add(doc.Learner, "learner: %s", doc.Learning)
 	add(doc.Upstream.Error != "", "upstream: %s", doc.Upstream.Error)
 	add(!doc.Quorum.Met, "%s", doc.Quorum.Reason)
 	for _, damage := range doc.Damage {

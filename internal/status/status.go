@@ -58,6 +58,13 @@ type Proxy struct {
 	LostCommits    uint64 `json:"lost_commits"`
 	Fenced         bool   `json:"fenced"`
 
+	// Ballot is that of the handover whose heir the log follows, and Promise the highest heard of. Zero is none.
+	Ballot  uint64 `json:"ballot,string"`
+	Promise uint64 `json:"promise,string"`
+	// Learner is set while a new log counts in no handover, and Learning says what it waits for.
+	Learner  bool   `json:"learner"`
+	Learning string `json:"learning"`
+
 	Upstream Upstream `json:"upstream"`
 	Tap      Tap      `json:"tap"`
 	Quorum   Quorum   `json:"quorum"`
@@ -186,13 +193,15 @@ type Slot struct {
 	InactiveSince time.Time `json:"inactive_since,omitzero"`
 }
 
-// Loss is WAL that a promotion left behind.
+// Loss is WAL that may have been acknowledged, and that the upstream does not have.
 type Loss struct {
 	Timeline  uint32 `json:"timeline"`
 	From      LSN    `json:"from_lsn"`
 	To        LSN    `json:"to_lsn"`
 	Commits   uint64 `json:"commits"`
 	Directory string `json:"directory"`
+	// Verdict says why the commits do not count in lost_commits. It is empty if they do.
+	Verdict string `json:"verdict"`
 }
 
 // IO counts reads, writes and flushes since the start.

@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -110,6 +111,34 @@ func (h History) Continues(earlier History) bool {
 		return h.Timeline == earlier.Timeline
 	}
 	return h.Forks[n].Timeline == earlier.Timeline
+}
+
+// Parting is the position up to which two histories say that they are one. It
+// reports false if they never part. The WAL may yet show that they parted earlier.
+func (h History) Parting(other History) (at LSN, parted bool) {
+	common := 0
+	for common < min(len(h.Forks), len(other.Forks)) && h.Forks[common] == other.Forks[common] {
+		common++
+	}
+	later := slices.Concat(h.Forks[common:], other.Forks[common:])
+	if h.timelineAfter(common) != other.timelineAfter(common) {
+		if common == 0 { // they name no ancestor in common
+			return 0, true
+		}
+		later = append(later, h.Forks[common-1])
+	}
+	if len(later) == 0 {
+		return 0, false
+	}
+	return slices.MinFunc(later, func(a, b Fork) int { return cmp.Compare(a.At, b.At) }).At, true
+}
+
+// timelineAfter is the timeline that follows so many forks.
+func (h History) timelineAfter(forks int) uint32 {
+	if forks < len(h.Forks) {
+		return h.Forks[forks].Timeline
+	}
+	return h.Timeline
 }
 
 // SegmentFile names the file that holds at. A new timeline's first segment

@@ -27,8 +27,14 @@ func (r *Record) is(manager, mask, kind byte) bool {
 // IsSwitch reports an XLOG_SWITCH, after which the segment holds only filler.
 func (r *Record) IsSwitch() bool { return r.is(0, 0xF0, 0x40) }
 
-// IsCommit reports the commit of a plain or a prepared transaction.
-func (r *Record) IsCommit() bool { return r.is(1, 0x70, 0x00) || r.is(1, 0x70, 0x30) }
+// IsAwaited reports a record for which a backend waits on its synchronous
+// standbys: COMMIT, PREPARE TRANSACTION, COMMIT PREPARED and ROLLBACK PREPARED.
+func (r *Record) IsAwaited() bool {
+	const transaction, mask = 1, 0x70
+	const commit, prepare, commitPrepared, abortPrepared = 0x00, 0x10, 0x30, 0x40
+	return r.is(transaction, mask, commit) || r.is(transaction, mask, prepare) ||
+		r.is(transaction, mask, commitPrepared) || r.is(transaction, mask, abortPrepared)
+}
 
 // Scanner checks WAL as it is fed, in pieces of any size and in constant
 // memory. It checks page headers, prev-links, checksums and padding; what the

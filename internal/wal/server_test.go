@@ -116,7 +116,7 @@ func (s sample) expected(t *testing.T) (records []string) {
 
 func (s sample) describe(t *testing.T, record *wal.Record) string {
 	size := int(record.Head[0]) | int(record.Head[1])<<8 | int(record.Head[2])<<16
-	text := fmt.Sprintf("%s size %d commit %t switch %t", record.Start, size, record.IsCommit(), record.IsSwitch())
+	text := fmt.Sprintf("%s size %d commit %t switch %t", record.Start, size, record.IsAwaited(), record.IsSwitch())
 	blocks, err := record.AppendBlocks(nil, s.version)
 	if err != nil {
 		t.Fatalf("record at %s: %v", record.Start, err)

@@ -24,6 +24,10 @@ type Loss struct {
 	From     wal.LSN `json:"from"`
 	To       wal.LSN `json:"to"`
 	Commits  uint64  `json:"commits"`
+	Verdict  string  `json:"verdict,omitempty"`
+	Repeat   int     `json:"repeat,omitempty"`
+	// Done is set once nothing of it is left in wal/, where other WAL may then take its names.
+	Done bool `json:"done,omitempty"`
 }
 
 // CheckLayout refuses a catalog's layout that passes its checksum and still cannot be.

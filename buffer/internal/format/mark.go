@@ -3,6 +3,7 @@ package format
 import (
 	"errors"
 
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -31,10 +32,12 @@ type Mark struct {
 	// Sum covers the bytes from Sealed to LSN, which have no file in sums/ yet.
 	Sum uint32 `json:"sum"`
 
-	// NewestTimeline is the highest that any upstream has shown.
-	NewestTimeline uint32 `json:"newest_timeline"`
-	// FencedTimeline, unless zero, shuts out every upstream up to that timeline.
-	FencedTimeline uint32 `json:"fenced_timeline"`
+	// OnlyFlushed is set while all the WAL beyond LSN is what the primary has flushed, and none came early.
+	OnlyFlushed bool `json:"only_flushed,omitempty"`
+	// Rewinds counts the times that the log has gone back to an ancestor timeline.
+	Rewinds uint32 `json:"rewinds,omitempty"`
+
+	ballot.Standing
 	// Released is the end of the held tail that a handover let out, or zero.
 	Released wal.LSN `json:"released"`
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/walproxy/walproxy/buffer/internal/format"
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -38,7 +39,8 @@ func (r *repair) readMark() (m format.Mark, damage, err error) {
 	if newest == 0 {
 		return m, nil, r.noSegmentLeft(damage)
 	}
-	return format.Mark{Timeline: newest, NewestTimeline: max(newest, m.NewestTimeline)}, damage, nil
+	standing := ballot.Standing{NewestTimeline: max(newest, m.NewestTimeline), Learning: r.Learner}
+	return format.Mark{Timeline: newest, Standing: standing}, damage, nil
 }
 
 func (r *repair) noSegmentLeft(damage error) error {
@@ -80,6 +82,7 @@ func (r *repair) mendLog(stored format.Mark, lost error) error {
 	if lost == nil && sealed > m.LSN {
 		lost = disk.Damaged(r.fs, format.MarkName, "it is at %s, behind the complete segments, which end at %s",
 			m.LSN, sealed)
+		m.Learning = r.Learner
 		m.Oldest = max(m.Oldest, files[0].Start)
 	}
 	if err := r.mendUnsealed(files, sealed); err != nil {

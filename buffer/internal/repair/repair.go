@@ -16,11 +16,13 @@ import (
 
 type lsn = wal.LSN
 
-// Options are buffer.RepairOptions, with every field set.
+// Options are buffer.RepairOptions, with every field set, and buffer.Options.Learner.
 type Options struct {
 	Aside        *disk.Aside
 	Report       func(damage error, outcome string)
 	FetchHistory func(timeline uint32) []byte
+	// Learner makes a learner of a log whose mark is lost, and with it its promises.
+	Learner bool
 }
 
 // ErrNothingLeft means that no file tells which log this was.

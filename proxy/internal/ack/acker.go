@@ -35,6 +35,8 @@ type Upstream struct {
 	Send func(frames []byte) error
 	// Positions is buffer.Feed's, and bounds every acknowledgement.
 	Positions func() (confirmed, acknowledgeable wal.LSN)
+	// IsLearning reports that the connection is proven, and that the log may not acknowledge yet.
+	IsLearning func() bool
 	// LogEnd is the log's confirmed position as the connection begins.
 	LogEnd  wal.LSN
 	IsProxy bool
@@ -131,6 +133,9 @@ func (a *Acker) Answer() {
 func (a *Acker) decide() (next positions, known bool) {
 	confirmed, safe := a.link.Positions()
 	a.timings.confirm(confirmed, uptime)
+	if safe == 0 && a.link.IsLearning() { // as without a quorum: it counts for no commit, and lets a shutdown end
+		return positions{write: confirmed}, true
+	}
 	if safe == 0 {
 		return positions{}, false
 	}

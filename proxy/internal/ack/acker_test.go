@@ -51,7 +51,11 @@ type fakePrimary struct {
 }
 
 func (p *fakePrimary) upstream() Upstream {
-	return Upstream{Send: p.take, Positions: func() (wal.LSN, wal.LSN) { return p.confirmed, p.safe }}
+	return Upstream{
+		Send:       p.take,
+		Positions:  func() (wal.LSN, wal.LSN) { return p.confirmed, p.safe },
+		IsLearning: func() bool { return false },
+	}
 }
 
 func (p *fakePrimary) take(frames []byte) error {
@@ -127,7 +131,9 @@ func TestTheLogsProgressIsAcknowledgedAndAForkCutsItBack(t *testing.T) {
 	f := fixture.New(t)
 	acker := New(f.Settings, f.Store, new(fakeClients), f.Logger)
 	f.StartLog()
-	acker.Attach(Upstream{Send: new(fakePrimary).take, Positions: f.Feed.Positions})
+	upstream := new(fakePrimary).upstream()
+	upstream.Positions = f.Feed.Positions
+	acker.Attach(upstream)
 	fork, confirmed := f.Commit(), f.Commit()
 	f.CommitEarly()
 	f.Until("the acknowledgement", func() bool { return acker.Acknowledged() == confirmed })

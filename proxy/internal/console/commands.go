@@ -25,8 +25,8 @@ type command struct {
 
 type action func(ctx context.Context, arguments []string) (table, error)
 
-// commands is every command, in the order of SHOW HELP.
-func (c *Console) commands() []command {
+// commands is every command, in the order of SHOW HELP. lingering ends with the next one.
+func (c *Console) commands(lingering context.Context) []command {
 	return []command{
 		{"ADVANCE SLOT", "name [lsn]", c.advanceSlot,
 			"Move an idle slot forward to a position, or to the end of confirmed WAL"},
@@ -38,16 +38,22 @@ func (c *Console) commands() []command {
 			"End the stream with this id, or else every one with this application_name"},
 		{"DROP SLOT", "name", c.dropSlot,
 			"Remove an idle slot"},
-		{"FENCE", "timeline", c.withLog(c.fence),
-			"Leave the upstream, and acknowledge nothing up to this timeline; for walproxy handover"},
+		{"FENCE", "timeline [ballot]", c.withLog(c.fence),
+			"Leave the upstream, and acknowledge nothing until a promotion; for walproxy handover"},
 		{"IMPORT SLOT", "name lsn xmin catalog_xmin", c.importSlot,
 			"Make a slot keep at least this WAL and these rows; 0/0 and 0 keep nothing"},
+		{"JOIN", "", c.withLog(c.join),
+			"Make a learner a full member at once"},
+		{"KNOCK", "application_name", c.knock(lingering),
+			"Log in to each upstream host under a name, until the next command; for walproxy handover"},
 		{"RELEASE", "application_name end_lsn", c.withLog(c.release),
 			"Send the held tail to one standby; for walproxy handover"},
 		{"RELOAD", "", c.reload,
 			"Read the configuration file again, and list the changed keys that need a restart"},
 		{"RESUME", "[FORCE]", c.withLog(c.resume),
 			"Lift a handover's fence; with FORCE, drop released WAL or accept lost commits"},
+		{"REVOKE", "", c.revoke,
+			"Send the held tail to nobody from now on; for walproxy handover"},
 		{"SHOW CLIENTS", "", view(c.showClients),
 			"The clients that are streaming"},
 		{"SHOW CONFIG", "", view(c.showConfig),
@@ -64,6 +70,8 @@ func (c *Console) commands() []command {
 			"The document at /status, as JSON"},
 		{"SHOW UPSTREAM", "", view(c.showUpstream),
 			"The upstream, the tap, the quorum and the log's positions"},
+		{"WITNESS", "before_lsn", c.withLog(c.witness),
+			"The range of WAL by which to tell this history from another; for walproxy handover"},
 	}
 }
 

@@ -5,6 +5,7 @@ package console
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -20,6 +21,9 @@ import (
 	"github.com/walproxy/walproxy/proxy/internal/store"
 )
 
+// longestLingering frees the walsenders that KNOCK has taken, if its caller never goes on.
+const longestLingering = 10 * time.Second
+
 // Console is what its commands work on. It has no state of its own.
 type Console struct {
 	Settings *settings.Live
@@ -33,6 +37,8 @@ type Console struct {
 	Ready  func() error
 	Status func() status.Proxy
 	Reload func() (restartKeys []string, err error)
+	// Knock is follow.Follower's.
+	Knock func(lingering context.Context, name string) (admitted int)
 	// IsAdmin looks a user up in the configuration in force.
 	IsAdmin func(user string) bool
 }
@@ -47,12 +53,18 @@ func (c *Console) Serve(ctx context.Context, conn *pgserver.Conn) error {
 	if err := conn.Ready(c.parameters()); err != nil {
 		return pgserver.SendFailed(err)
 	}
-	return conn.ServeQueries(ctx, func(ctx context.Context, text string) error {
+	// What a command leaves behind lasts until the next command, or the connection's end.
+	endLingering := func() {}
+	defer func() { endLingering() }()
+	return conn.ServeQueries(ctx, func(query context.Context, text string) error {
+		endLingering()
+		lingering, cancel := context.WithTimeout(ctx, longestLingering)
+		endLingering = cancel
 		if !conn.Local && !c.IsAdmin(user) {
 			return pgserver.HangUp(pgserver.Errorf(pgerrcode.InsufficientPrivilege,
 				"user %q is no longer an admin", user))
 		}
-		return c.query(ctx, conn, text)
+		return runCommand(query, conn, c.commands(lingering), text)
 	})
 }
 
@@ -70,7 +82,7 @@ func (c *Console) parameters() map[string]string {
 	return parameters
 }
 
-func (c *Console) query(ctx context.Context, conn *pgserver.Conn, text string) error {
+func runCommand(ctx context.Context, conn *pgserver.Conn, commands []command, text string) error {
 	words, err := consoleproto.Split(text)
 	if err != nil {
 		return pgserver.Errorf(pgerrcode.SyntaxError, "%v", err)
@@ -78,7 +90,7 @@ func (c *Console) query(ctx context.Context, conn *pgserver.Conn, text string) e
 	if len(words) == 0 {
 		return pgserver.SendFailed(conn.Send(&pgproto3.EmptyQueryResponse{}))
 	}
-	command, arguments, err := find(c.commands(), words)
+	command, arguments, err := find(commands, words)
 	if err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ func dial(t *testing.T, f *fixture.Fixture, c *Console) *consoleclient.Client {
 }
 
 func TestTheTableIsInOrderAndEachCommandCanBeFound(t *testing.T) {
-	commands := new(Console).commands()
+	commands := new(Console).commands(t.Context())
 	if !slices.IsSortedFunc(commands, func(a, b command) int { return strings.Compare(a.name, b.name) }) {
 		t.Error("the commands are out of order")
 	}

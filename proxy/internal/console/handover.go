@@ -3,49 +3,53 @@ package console
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"strconv"
 	"strings"
 
 	"github.com/jackc/pgerrcode"
 
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/proxy/internal/store"
 )
 
-// Handover is the proxy's side of `walproxy handover` and `walproxy resume`.
+// Handover is the proxy's side of `walproxy handover`, `resume` and `join`.
 type Handover interface {
 	// Fence returns what the log has as the fence goes up.
-	Fence(log *store.Log, timeline uint32) (store.Contents, error)
+	Fence(log *store.Log, timeline uint32, promise ballot.Ballot) (store.Contents, error)
 	Release(log *store.Log, name string, end wal.LSN) error
 	Resume(ctx context.Context, log *store.Log, force bool) (outcome string, err error)
+	Join(log *store.Log) (outcome string, err error)
 }
-
-// instance lets a handover tell one proxy under two names from two proxies.
-var instance = rand.Text()
 
 func (c *Console) showFence(_ context.Context, log *store.Log, _ []string) (table, error) {
-	contents, err := log.Contents()
-	if err != nil {
-		return table{}, store.ClientError(err)
-	}
-	return fenceRow(contents), nil
+	contents, err := c.Store.Contents(log)
+	return fenceRow(contents), err
 }
 
-// fenceRow gives positions as text, in which 0/0 is not NULL.
+// fenceRow gives positions and ballots as text, in which zero is not NULL.
 func fenceRow(contents store.Contents) table {
 	return oneRow(record{
-		{"instance", instance},
+		{"instance", contents.Instance},
 		{"system_id", strconv.FormatUint(contents.SystemID, 10)},
-		{"timeline", contents.Timeline},
+		{"timeline", contents.History.Timeline},
 		{"newest_timeline", contents.NewestTimeline},
-		{"fenced", strconv.FormatBool(contents.Fenced)},
+		{"fenced", strconv.FormatBool(contents.Fenced())},
 		{"oldest_lsn", contents.Oldest.String()},
 		{"confirmed_lsn", contents.Confirmed.String()},
 		{"vouched_lsn", contents.Vouched.String()},
 		{"received_lsn", contents.Received.String()},
 		{"history", string(contents.HistoryFile)},
+		{"fenced_timeline", contents.FencedTimeline},
+		{"promise", contents.Promise.String()},
+		{"spent", contents.Spent.String()},
+		{"followed", contents.Followed.String()},
+		{"learning", strconv.FormatBool(contents.Learning)},
+		{"catch_up_lsn", contents.CatchUp.String()},
+		{"application_name", contents.Name},
+		{"slot", contents.Slot},
+		{"last_host", contents.LastHost},
 	})
 }
 
@@ -54,11 +58,40 @@ func (c *Console) fence(_ context.Context, log *store.Log, arguments []string) (
 	if err != nil {
 		return table{}, pgserver.Errorf(pgerrcode.InvalidParameterValue, "%.40q is not a timeline", arguments[0])
 	}
-	contents, err := c.Handover.Fence(log, uint32(timeline))
+	var promise ballot.Ballot
+	if len(arguments) > 1 {
+		promise, err = ballot.Parse(arguments[1])
+		if err != nil {
+			return table{}, pgserver.Errorf(pgerrcode.InvalidParameterValue, "%v", err)
+		}
+	}
+	contents, err := c.Handover.Fence(log, uint32(timeline), promise)
+	return fenceRow(contents), err
+}
+
+func (c *Console) revoke(context.Context, []string) (table, error) {
+	c.Clients.Revoke()
+	return table{}, nil
+}
+
+func (c *Console) join(_ context.Context, log *store.Log, _ []string) (table, error) {
+	outcome, err := c.Handover.Join(log)
+	return oneRow(record{{"outcome", outcome}}), err
+}
+
+func (c *Console) knock(lingering context.Context) action {
+	return func(_ context.Context, arguments []string) (table, error) {
+		return oneRow(record{{"hosts", c.Knock(lingering, arguments[0])}}), nil
+	}
+}
+
+func (c *Console) witness(ctx context.Context, log *store.Log, arguments []string) (table, error) {
+	before, err := parsePosition(arguments[0])
 	if err != nil {
 		return table{}, err
 	}
-	return fenceRow(contents), nil
+	witness, err := log.Witness(ctx, before)
+	return oneRow(record{{"from_lsn", witness.From.String()}, {"to_lsn", witness.To.String()}}), err
 }
 
 func (c *Console) release(_ context.Context, log *store.Log, arguments []string) (table, error) {

@@ -116,7 +116,7 @@ func (c *Console) showConfig() table {
 }
 
 func (c *Console) showHelp() table {
-	return tabulate(c.commands(), func(c command) record {
+	return tabulate(c.commands(context.Background()), func(c command) record {
 		return record{{"command", strings.TrimSpace(c.name + " " + c.arguments)}, {"description", c.help}}
 	})
 }

@@ -186,7 +186,7 @@ func TestTheReleasedTailGoesToOneClientAtATime(t *testing.T) {
 	older, newer, other := b.standby("heir"), b.standby("heir"), b.standby("other")
 	confirmed := other.end()
 	tail := b.CommitEarly()
-	b.Must(b.Log.Fence(1))
+	b.Must(b.Log.Fence(1, 0))
 	b.Must(b.Log.Release())
 	b.Grant("heir")
 

@@ -181,6 +181,10 @@ func (w *sender) stepSize() int {
 
 func (w *sender) nextStep(size int) (buffer.Step, error) {
 	step, err := w.client.reader.Next(size)
+	if errors.Is(err, buffer.ErrRewound) {
+		return step, pgserver.HangUp(pgserver.Errorf(pgerrcode.InternalError,
+			"walproxy has left its timeline for another branch; a standby that followed it needs pg_rewind"))
+	}
 	if err != nil {
 		return step, pgserver.HangUp(pgserver.Errorf(pgerrcode.InternalError,
 			"WAL that was released to this standby has been retracted; the standby must be rebuilt"))

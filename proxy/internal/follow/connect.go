@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgclient"
@@ -37,10 +38,23 @@ func (f *Follower) follow(ctx context.Context, host connstring.Host) error {
 	if err != nil {
 		return err
 	}
-	if err := f.sawTimeline(upstream.History.Timeline); err != nil {
+	shared, err := f.hosts.prove(setup, conn, log, upstream)
+	if err != nil {
 		return err
 	}
-	if err := f.followForks(ctx, conn, log, upstream); err != nil {
+	var heir ballot.Ballot
+	if f.store.Lineage().IsHeir(upstream) {
+		heir = upstream.Claim()
+	}
+	if err := f.note(upstream); err != nil {
+		return err
+	}
+	path := route{conn: conn, log: log, upstream: upstream, heir: heir}
+	if err := f.takeRoute(ctx, path, shared); err != nil {
+		return err
+	}
+	learn, err := f.learner.prepare(setup, conn, log, upstream)
+	if err != nil {
 		return err
 	}
 	feed, err := log.Follow()
@@ -48,11 +62,12 @@ func (f *Follower) follow(ctx context.Context, host connstring.Host) error {
 		return err
 	}
 	feed.UpstreamEndsAt(upstream.Flushed)
+	feed.SetLossPolicy(f.lossPolicy(path))
 	stream, err := f.startStream(ctx, conn, feed.Start(), log.History().Timeline)
 	if err != nil {
 		return err
 	}
-	return f.receive(ctx, stream, f.newIntake(log, feed), upstream)
+	return f.receive(ctx, stream, f.newIntake(log, feed), upstream, learn)
 }
 
 // startupParams name the proxy, and opt in to the early stream.

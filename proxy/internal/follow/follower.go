@@ -16,9 +16,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/backoff"
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/metrics"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/status"
@@ -35,7 +36,7 @@ const (
 	steadyConnection = 5 * time.Second
 )
 
-var errFenced = errors.New("fenced by a handover until a newer timeline appears, or `walproxy resume`")
+var errFenced = errors.New("fenced by a handover until its standby is promoted, or `walproxy resume`")
 
 // Follower has one upstream connection at a time.
 type Follower struct {
@@ -45,12 +46,11 @@ type Follower struct {
 	acker    *ack.Acker
 	logger   *zap.Logger
 
-	hosts prober
-	tap   *tapClient
-	state *tracker
-	turns *turns
-	// accepted is a loss that an operator has let pass. It belongs to whoever has the turn.
-	accepted buffer.Loss
+	hosts   *prober
+	learner *learner
+	tap     *tapClient
+	state   *tracker
+	turns   *turns
 }
 
 // New contacts nobody.
@@ -63,11 +63,12 @@ func New(
 		slots:    table,
 		acker:    acker,
 		logger:   logger,
-		hosts:    prober{settings: live, store: dataDir},
+		hosts:    newProber(live, dataDir),
 		tap:      newTapClient(live, dataDir, logger),
 		state:    newTracker(logger),
 		turns:    newTurns(),
 	}
+	f.learner = newLearner(live, dataDir, f.hosts, logger)
 	dataDir.OnFence(f.state.clearHalt)
 	return f
 }
@@ -126,7 +127,7 @@ func (f *Follower) attempt(ctx context.Context) error {
 	var promoted newerPrimary
 	if errors.As(err, &promoted) {
 		// Stored at once: the old primary is deposed even if the new one never answers again.
-		return cmp.Or(f.sawTimeline(promoted.History.Timeline), err)
+		return cmp.Or(f.note(promoted.Candidate), err)
 	}
 	return err
 }
@@ -147,6 +148,7 @@ func (f *Follower) followBest(ctx context.Context) error {
 		}
 	})
 	err = f.follow(ctx, host)
+	f.hosts.noteFailure(host, err)
 	end(err)
 	watcher.Wait()
 	if errors.As(promoted, new(newerPrimary)) {
@@ -155,17 +157,50 @@ func (f *Follower) followBest(ctx context.Context) error {
 	return err
 }
 
-// sawTimeline deposes the upstreams on older timelines, which may lift the fence.
-func (f *Follower) sawTimeline(timeline uint32) error {
+// note deposes the upstreams that a proven candidate has replaced, which may lift the fence.
+func (f *Follower) note(c lineage.Candidate) error {
 	log, err := f.store.Log()
 	if err != nil {
 		return err
 	}
-	lifted, err := log.SawTimeline(timeline)
-	if lifted {
-		f.logger.Info("a newer timeline has lifted the fence", zap.Uint32("timeline", timeline))
+	before := f.store.Lineage()
+	err = log.Amend(func(s *ballot.Standing) {
+		ours := before
+		ours.Standing = *s
+		*s = ours.Note(c)
+	})
+	if err != nil {
+		return err
 	}
-	return err
+	if before.Fenced() && !f.store.IsFenced() {
+		f.logger.Info("a promotion has lifted the fence", zap.Stringer("host", c.Host),
+			zap.Uint32("timeline", c.History.Timeline), zap.Stringer("ballot", c.Claim()))
+	}
+	if c.History.Timeline > before.NewestTimeline && !before.IsHeir(c) && !c.Relays {
+		f.logger.Warn("a server was promoted with no ballot; unless it had a handover, commits may be lost",
+			zap.Stringer("host", c.Host), zap.Uint32("timeline", c.History.Timeline))
+	}
+	return nil
+}
+
+// Settled is Ready, but gives a log that has just been created a moment to stop
+// being a learner. A script that goes straight on then finds a full member.
+func (f *Follower) Settled() error {
+	if err := f.Ready(); err != nil {
+		return err
+	}
+	if f.learner.isNew() && f.store.Lineage().IsLearner() {
+		return fmt.Errorf("walproxy is a learner: %s", f.Learning())
+	}
+	return nil
+}
+
+// Learning says what a learner waits for, and is empty for a full member.
+func (f *Follower) Learning() string {
+	if !f.store.HasLog() {
+		return f.learner.describe(ballot.Standing{Learning: true})
+	}
+	return f.learner.describe(f.store.Lineage().Standing)
 }
 
 // Ready returns why clients cannot be served yet, or nil.

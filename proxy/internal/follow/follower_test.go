@@ -87,12 +87,12 @@ func TestAForkThatLosesCommitsHaltsItUntilTheLossIsAccepted(t *testing.T) {
 	primary.Fork(fork)
 	primary.Until("the halt", func() bool { return follower.Status().State == status.Halted })
 
-	primary.Must(follower.WhilePaused(func(paused Paused) error {
-		if loss, wasHalted := paused.AcceptLoss(); !wasHalted || loss.Commits != 2 || loss.From != fork {
-			t.Errorf("accepted %+v", loss)
-		}
-		return nil
-	}))
+	log, err := follower.store.Log()
+	primary.Must(err)
+	accepted, err := follower.AcceptLosses(log)
+	if err != nil || len(accepted) != 1 || accepted[0].Commits != 2 || accepted[0].From != fork {
+		t.Errorf("accepted %+v, %v", accepted, err)
+	}
 	primary.awaitAcknowledgement(primary.Write(1000))
 	if got := follower.store.Lineage().History.Timeline; got != 2 || follower.Halted() != nil {
 		t.Errorf("it is on timeline %d; halted: %v", got, follower.Halted())
@@ -106,7 +106,7 @@ func TestAFenceLastsUntilANewerTimelineAppears(t *testing.T) {
 	primary.awaitAcknowledgement(fork)
 	log, err := follower.store.Log()
 	primary.Must(err)
-	primary.Must(follower.WhilePaused(func(Paused) error { return log.Fence(1) }))
+	primary.Must(follower.WhilePaused(func(Paused) error { return log.Fence(1, 0) }))
 	primary.Until("the end of its connection", func() bool { return len(primary.clients.All()) == 0 })
 	if got := follower.Status().State; got != status.Fenced {
 		t.Errorf("its state is %s", got)

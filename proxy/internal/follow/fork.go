@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgclient"
@@ -12,54 +13,97 @@ import (
 	"github.com/walproxy/walproxy/proxy/internal/store"
 )
 
-// haltedError is a fork that upstream.on_lost_commits does not allow.
+// haltedError is a loss that upstream.on_lost_commits does not allow.
 type haltedError struct {
 	host connstring.Host
 	loss buffer.Loss
 }
 
 func (h *haltedError) Error() string {
-	return fmt.Sprintf("the timeline of %s forks at %s and drops %d commits held here; "+
+	return fmt.Sprintf("the WAL of %s parts from this proxy's at %s and drops %d commits held here; "+
 		"`walproxy resume --force` sets them aside and follows it", h.host, h.loss.From, h.loss.Commits)
 }
 
-// followForks takes every fork in the upstream's history that the log has reached.
-func (f *Follower) followForks(
-	ctx context.Context, conn *pgclient.Conn, log *store.Log, upstream lineage.Candidate,
-) error {
+// route is the way from the log's timeline to a proven upstream's.
+type route struct {
+	conn     *pgclient.Conn
+	log      *store.Log
+	upstream lineage.Candidate
+	// heir is the upstream's ballot, if the proxy honours it.
+	heir ballot.Ballot
+}
+
+// verdict is what becomes of commits that the upstream lacks.
+func (r route) verdict() buffer.Verdict {
+	if r.heir.IsLossless() {
+		return buffer.NoQuorum
+	}
+	return buffer.Lost
+}
+
+// takeRoute goes back to the timeline that the log shares with the upstream, and
+// then takes every fork in the upstream's history that the log has reached.
+func (f *Follower) takeRoute(ctx context.Context, r route, shared uint32) error {
+	if at, isAncestor := r.log.History().Shared(shared); isAncestor {
+		at = min(at, r.log.State().Confirmed)
+		if err := f.recordLoss(r, at); err != nil {
+			return err
+		}
+		if err := r.log.Rewind(at, shared); err != nil {
+			return err
+		}
+	}
 	for {
-		state := log.State()
-		at, ended := upstream.History.Shared(state.Timeline)
+		state := r.log.State()
+		at, ended := r.upstream.History.Shared(state.Timeline)
+		if !ended && r.heir != 0 { // the log was on the heir's timeline before it knew the ballot
+			return r.log.Amend(func(s *ballot.Standing) { s.Entered(state.Timeline, r.heir) })
+		}
 		if !ended || at > state.Confirmed {
-			f.state.clearHalt()
 			return nil
 		}
-		if err := f.allowLoss(log, at, upstream.Host); err != nil {
-			return err
-		}
-		next := upstream.History.TimelineAt(at)
-		fetch, cancel := context.WithTimeout(ctx, f.settings.Get().Upstream.Timeout)
-		histories, err := conn.HistoryFiles(fetch, state.Timeline, next)
-		cancel()
-		if err != nil {
-			return err
-		}
-		if err := log.Fork(at, next, histories); err != nil {
+		if err := f.fork(ctx, r, at); err != nil {
 			return err
 		}
 	}
 }
 
-// allowLoss records what a fork would drop, and halts the follower if that needs an operator's word.
-func (f *Follower) allowLoss(log *store.Log, fork wal.LSN, host connstring.Host) error {
-	loss, err := log.RecordLoss(fork)
+func (f *Follower) fork(ctx context.Context, r route, at wal.LSN) error {
+	if err := f.recordLoss(r, at); err != nil {
+		return err
+	}
+	next := r.upstream.History.TimelineAt(at)
+	ctx, cancel := context.WithTimeout(ctx, f.settings.Get().Upstream.Timeout)
+	defer cancel()
+	histories, err := r.conn.HistoryFiles(ctx, r.log.History().Timeline, next)
 	if err != nil {
 		return err
 	}
-	if loss.Commits == 0 || loss == f.accepted || f.settings.Get().Upstream.OnLostCommits != "halt" {
-		return nil
+	var heir ballot.Ballot
+	if next == r.upstream.History.Timeline {
+		heir = r.heir
 	}
-	halt := &haltedError{host: host, loss: loss}
-	f.state.setHalt(halt)
-	return halt
+	return r.log.Fork(at, next, histories, heir)
+}
+
+// recordLoss fails if dropping the WAL from a position on needs an operator's word.
+func (f *Follower) recordLoss(r route, at wal.LSN) error {
+	loss, err := r.log.RecordLossAs(at, r.verdict())
+	if err != nil {
+		return err
+	}
+	return f.lossPolicy(r).Allow(loss)
+}
+
+// lossPolicy applies upstream.on_lost_commits, and halts the follower or lets it go on.
+func (f *Follower) lossPolicy(r route) buffer.LossPolicy {
+	return buffer.LossPolicy{Verdict: r.verdict(), Allow: func(loss buffer.Loss) error {
+		if loss.LostCommits() == 0 || f.settings.Get().Upstream.OnLostCommits != "halt" {
+			f.state.clearHalt()
+			return nil
+		}
+		halt := &haltedError{host: r.upstream.Host, loss: loss}
+		f.state.setHalt(halt)
+		return halt
+	}}
 }

@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/proxy/internal/store"
 )
+
+// promotionPatience is how long a silent host delays a resume.
+const promotionPatience = 3 * time.Second
 
 // Paused is a follower that has no upstream connection. It is valid during WhilePaused.
 type Paused struct{ follower *Follower }
@@ -27,15 +32,34 @@ func (f *Follower) Halted() error {
 	return nil
 }
 
-// AcceptLoss lets a halted follower go on, and returns what that drops.
-func (p Paused) AcceptLoss() (loss buffer.Loss, wasHalted bool) {
-	halt := p.follower.state.halted()
-	if halt == nil {
-		return buffer.Loss{}, false
+// AcceptLosses stops counting the commits that are lost, which lets a halted follower go on.
+func (f *Follower) AcceptLosses(log *store.Log) ([]buffer.Loss, error) {
+	accepted, err := log.AcceptLosses()
+	if err == nil {
+		f.state.clearHalt()
+		f.turns.resumed.Wake()
 	}
-	p.follower.state.clearHalt()
-	p.follower.accepted = halt.loss
-	return halt.loss, true
+	return accepted, err
+}
+
+// Join ends a learner's wait, and lets the next host that has no WAL left to compare be trusted.
+func (p Paused) Join(log *store.Log) error {
+	if err := log.Amend((*ballot.Standing).Join); err != nil {
+		return err
+	}
+	return p.follower.store.SetLastHost("")
+}
+
+// NotePromotion asks each host once whether it has been promoted, which may lift the fence.
+func (p Paused) NotePromotion(ctx context.Context) error {
+	ctx, cancel := p.follower.turns.untilWanted(ctx)
+	defer cancel()
+	ctx, stop := context.WithTimeout(ctx, promotionPatience)
+	defer stop()
+	if promoted, found := p.follower.hosts.findNewer(ctx); found {
+		return p.follower.note(promoted)
+	}
+	return nil
 }
 
 // ConfirmReleased has the upstream confirm as much of the released WAL as it has
@@ -65,14 +89,7 @@ func (f *Follower) confirmReleased(ctx context.Context, log *store.Log) error {
 	if err != nil {
 		return err
 	}
-	if err := f.sawTimeline(upstream.History.Timeline); err != nil {
-		return err
-	}
-	state := log.State()
-	if !state.Fenced {
-		return nil
-	}
-	return f.confirmUpTo(ctx, conn, log, min(state.Released, upstream.Flushed))
+	return f.confirmUpTo(ctx, conn, log, min(log.State().Released, upstream.Flushed))
 }
 
 func (f *Follower) confirmUpTo(ctx context.Context, conn *pgclient.Conn, log *store.Log, goal wal.LSN) error {

@@ -24,7 +24,7 @@ func (p poll) isComplete() bool {
 }
 
 // best returns the host to follow, or an error that says what is wrong with each.
-func (p poll) best() (connstring.Host, error) {
+func (p poll) best(ours lineage.Lineage) (connstring.Host, error) {
 	var usable []lineage.Candidate
 	var reasons []string
 	for _, host := range p.hosts {
@@ -41,5 +41,5 @@ func (p poll) best() (connstring.Host, error) {
 	if len(usable) == 0 {
 		return connstring.Host{}, errors.New("no host can be followed: " + strings.Join(reasons, "; "))
 	}
-	return usable[lineage.Best(usable)].Host, nil
+	return usable[ours.Best(usable)].Host, nil
 }

@@ -18,12 +18,12 @@ func TestAPollPicksTheNewestTimelineOrSaysWhatIsWrongWithEachHost(t *testing.T) 
 	}
 	heard.latest[a] = answer{host: a, err: errors.New("a is in recovery")}
 	const want = "no host can be followed: a is in recovery; b:0 has not answered; c:0 has not answered"
-	if _, err := heard.best(); err == nil || err.Error() != want || heard.isComplete() {
+	if _, err := heard.best(lineage.Lineage{}); err == nil || err.Error() != want || heard.isComplete() {
 		t.Errorf("got %v", err)
 	}
 	onTimeline(b, 1)
 	onTimeline(c, 2)
-	if host, err := heard.best(); host != c || !heard.isComplete() {
+	if host, err := heard.best(lineage.Lineage{}); host != c || !heard.isComplete() {
 		t.Errorf("chose %s, %v", host, err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/proxy/internal/ack"
@@ -21,7 +22,11 @@ import (
 const statusInterval = time.Second
 
 // receive streams from an upstream into the log until something goes wrong.
-func (f *Follower) receive(ctx context.Context, stream *pgclient.Stream, in *intake, upstream lineage.Candidate) error {
+// learn, unless nil, runs beside it.
+func (f *Follower) receive(
+	ctx context.Context, stream *pgclient.Stream, in *intake, upstream lineage.Candidate,
+	learn func(context.Context) error,
+) error {
 	if err := stream.Detach(); err != nil {
 		stream.Close()
 		return err
@@ -35,17 +40,15 @@ func (f *Follower) receive(ctx context.Context, stream *pgclient.Stream, in *int
 
 	from := in.log.State().Confirmed
 	f.acker.Attach(ack.Upstream{
-		Send: stream.Send, Positions: in.feed.Positions, LogEnd: from, IsProxy: stream.Role == "proxy",
+		Send:       stream.Send,
+		Positions:  in.feed.Positions,
+		IsLearning: func() bool { return in.feed.Proven() && in.log.State().Standing.Learning },
+		LogEnd:     from,
+		IsProxy:    stream.Role == "proxy",
 	})
 	defer f.acker.Detach()
 
-	// The proxy counts as streaming, and uses the tap, only once the upstream has proved its history.
-	announced := false
-	announceIfProven := func() {
-		if announced || !in.feed.Proven() {
-			return
-		}
-		announced = true
+	start := opening{follower: f, feed: in.feed, host: upstream.Host, lossPending: true, announce: func() {
 		f.acker.Report(false)
 		f.state.streaming(upstream.Host, stream.WireBytes)
 		f.logger.Info("streaming from the upstream", zap.Stringer("host", upstream.Host),
@@ -53,21 +56,64 @@ func (f *Follower) receive(ctx context.Context, stream *pgclient.Stream, in *int
 		if file.Upstream.Tap != "" && upstream.History.Timeline == in.timeline {
 			helpers.Go(func() { f.tap.run(ctx, in.log, upstream.Host) })
 		}
-	}
-	announceIfProven()
-	err := storeAndFlush(stream, in.log, func(payload []byte) error {
-		if err := in.take(payload); err != nil {
-			return err
+		if learn != nil {
+			helpers.Go(func() {
+				if err := learn(ctx); err != nil {
+					end(err)
+				}
+			})
 		}
-		announceIfProven()
-		return nil
-	})
+	}}
+	err := start.advance()
+	if err == nil {
+		err = storeAndFlush(stream, in.log, func(payload []byte) error {
+			if err := in.take(payload); err != nil {
+				return err
+			}
+			return start.advance()
+		})
+	}
 	if pgclient.HasCode(err, pgerrcode.UndefinedFile) {
 		err = fmt.Errorf("the WAL that this proxy needs from %s on is gone from the upstream; "+
 			"it keeps serving what it has: %w", in.feed.Start(), err)
 	}
 	end(fmt.Errorf("%s: %w", upstream.Host, err))
 	return context.Cause(ctx)
+}
+
+// opening is what a connection has left to settle once it streams.
+type opening struct {
+	follower *Follower
+	feed     *store.Feed
+	host     connstring.Host
+	// announce is called once: when the upstream has proved its history, and no loss halts the follower.
+	announce func()
+
+	lossPending, announced bool
+}
+
+// advance is called before the first message, and after each. Soon it has nothing left to do.
+func (o *opening) advance() (err error) {
+	if (o.announced && !o.lossPending) || !o.feed.Proven() {
+		return nil
+	}
+	state := o.follower.state
+	o.lossPending, err = o.feed.ForgetSavedLoss()
+	if err != nil {
+		return err
+	}
+	if !o.lossPending {
+		state.clearHalt()
+	}
+	if o.announced || state.halted() != nil {
+		return nil
+	}
+	o.announced = true
+	if err := o.follower.store.SetLastHost(o.host.String()); err != nil {
+		return err
+	}
+	o.announce()
+	return nil
 }
 
 // storeAndFlush has the thread that stored new WAL flush and acknowledge it too.

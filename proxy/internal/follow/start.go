@@ -34,6 +34,7 @@ func (f *Follower) createLog(
 	if err := f.slots.CreateFile(); err != nil {
 		return nil, err
 	}
+	f.learner.created()
 	return f.store.Create(layout, timeline, start, histories)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
@@ -61,8 +62,11 @@ func (s *session) identifySystem() error {
 }
 
 func (s *session) show(name string) error {
-	readOnly := map[string]string{"transaction_read_only": s.parameters["default_transaction_read_only"]}
-	for _, values := range []map[string]string{s.Store.Cluster().Settings, s.parameters, readOnly} {
+	derived := map[string]string{
+		"transaction_read_only": s.parameters["default_transaction_read_only"],
+		ballot.Setting:          s.log.State().Standing.Followed.String(), // for the next proxy of a chain
+	}
+	for _, values := range []map[string]string{s.Store.Cluster().Settings, s.parameters, derived} {
 		for known, value := range values {
 			if strings.EqualFold(known, name) {
 				return s.sendRow(protocol.Show, []pgserver.Column{pgserver.Text(known)}, value)

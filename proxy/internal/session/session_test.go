@@ -48,7 +48,7 @@ func TestOnlyTheHeirLearnsOfTheReleasedTail(t *testing.T) {
 	h, address := serve(f)
 	confirmed := f.Commit()
 	tail := f.CommitEarly()
-	f.Must(f.Log.Fence(1))
+	f.Must(f.Log.Fence(1, 0))
 	f.Must(f.Log.Release())
 	h.Clients.Grant("heir")
 	for name, want := range map[string]wal.LSN{"heir": tail, "other": confirmed} {

@@ -17,9 +17,11 @@ import (
 type Settings struct {
 	*config.Run
 	// Rule is nil without synchronous_standby_names.
-	Rule   *quorum.Rule
-	Hosts  []connstring.Host
-	Policy *pgserver.Policy
+	Rule  *quorum.Rule
+	Hosts []connstring.Host
+	// Members are the proxies of group.conninfo, this one among them.
+	Members []connstring.Conninfo
+	Policy  *pgserver.Policy
 }
 
 // Conninfo returns upstream.conninfo.
@@ -45,10 +47,11 @@ func (l *Live) Apply(file *config.Run) error {
 	if hostsErr != nil {
 		hostsErr = fmt.Errorf("upstream.conninfo: %w", hostsErr)
 	}
-	if err := errors.Join(ruleErr, hostsErr, policyErr); err != nil {
+	members, groupErr := file.Group.Members()
+	if err := errors.Join(ruleErr, hostsErr, groupErr, policyErr); err != nil {
 		return err
 	}
-	l.current.Store(&Settings{Run: file, Rule: rule, Hosts: hosts, Policy: policy})
+	l.current.Store(&Settings{Run: file, Rule: rule, Hosts: hosts, Members: members, Policy: policy})
 	l.changed.Fire()
 	return nil
 }

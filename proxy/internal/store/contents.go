@@ -12,27 +12,63 @@ import (
 
 	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/iostat"
+	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
-// Contents is what a handover finds in a log.
+// Contents is what a handover or a learner finds in a proxy.
 type Contents struct {
-	buffer.State
-	SystemID uint64
+	lineage.Report
 	// HistoryFile is the current timeline's, or nil if it has none.
 	HistoryFile []byte
 }
 
 // Contents describes the log.
-func (l *Log) Contents() (Contents, error) {
-	contents := Contents{State: l.State(), SystemID: l.Layout().SystemID}
-	history, err := l.HistoryFile(contents.Timeline)
+func (s *Store) Contents(log *Log) (Contents, error) {
+	state := log.State()
+	history, err := log.HistoryFile(state.Timeline)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return Contents{}, err
+		return Contents{}, ClientError(err)
 	}
-	contents.HistoryFile = history
-	return contents, nil
+	upstream := s.settings.Get().Upstream
+	report := lineage.Report{
+		Lineage:      s.lineageOf(log, state),
+		Instance:     s.Instance,
+		Name:         upstream.ApplicationName,
+		Slot:         upstream.Slot,
+		Oldest:       state.Oldest,
+		Vouched:      state.Vouched,
+		Received:     state.Received,
+		KnowsBallots: true,
+	}
+	report.History.Timeline = state.Timeline // which the file is of, even if the log has forked since
+	return Contents{Report: report, HistoryFile: history}, nil
+}
+
+// WAL is the log as a proof reads it.
+func (l *Log) WAL() lineage.WAL {
+	sum := func(ctx context.Context, r wal.Range) (string, error) {
+		digest, err := l.Digest(ctx, r.From, r.To)
+		return digest.SHA256, err
+	}
+	return lineage.WAL{Layout: l.Layout(), Digest: sum, Witness: l.Witness}
+}
+
+// Witness returns the WAL by which to tell the log's history up to a position from any other.
+func (l *Log) Witness(ctx context.Context, before wal.LSN) (wal.Range, error) {
+	state := l.State()
+	// A reader at the oldest WAL keeps retention from removing any of it meanwhile.
+	reader := l.NewReader(buffer.ReaderOptions{Timeline: state.Timeline, Start: state.Oldest, Who: iostat.Console})
+	defer reader.Close()
+	within := wal.Range{From: l.State().Oldest, To: min(before, state.Received)}
+	witness, err := l.Layout().Witness(state.Timeline, within, func(p []byte, at wal.LSN) error {
+		return cmp.Or(context.Cause(ctx), reader.Read(p, at))
+	})
+	if err != nil {
+		return wal.Range{}, ClientError(err)
+	}
+	return witness, nil
 }
 
 // Digest sums up a range of WAL, so that two copies can be compared without moving either.

@@ -2,6 +2,7 @@ package store
 
 import (
 	"github.com/walproxy/walproxy/buffer"
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -16,9 +17,19 @@ type Log struct {
 func (l *Log) Flush() { l.Log.Flush(l.events.progressed.Fire) }
 
 // Fork moves the log to a timeline that leaves the current one at a position.
-func (l *Log) Fork(at wal.LSN, timeline uint32, histories map[uint32][]byte) error {
+// heir is the ballot of the server whose own timeline that is, or zero.
+func (l *Log) Fork(at wal.LSN, timeline uint32, histories map[uint32][]byte, heir ballot.Ballot) error {
+	return l.cutBack(at, func() error { return l.ForkUnder(timeline, histories, heir) })
+}
+
+// Rewind takes the log back to a position at which it left an ancestor.
+func (l *Log) Rewind(at wal.LSN, ancestor uint32) error {
+	return l.cutBack(at, func() error { return l.Log.Rewind(ancestor) })
+}
+
+func (l *Log) cutBack(at wal.LSN, change func() error) error {
 	l.events.forking.Fire(at)
-	if err := l.Log.Fork(timeline, histories); err != nil {
+	if err := change(); err != nil {
 		return err
 	}
 	l.events.forked.Fire(at)
@@ -26,23 +37,23 @@ func (l *Log) Fork(at wal.LSN, timeline uint32, histories map[uint32][]byte) err
 	return nil
 }
 
-// SawTimeline deposes the upstreams on older timelines, and reports whether that lifted the fence.
-func (l *Log) SawTimeline(timeline uint32) (lifted bool, err error) {
+// Amend changes the log's standing, which may lift the fence or end a learner's silence.
+func (l *Log) Amend(change func(*ballot.Standing)) error {
 	wasFenced := l.State().Fenced
-	if err := l.Log.SawTimeline(timeline); err != nil {
-		return false, err
+	if err := l.Log.Amend(change); err != nil {
+		return err
 	}
-	lifted = wasFenced && !l.State().Fenced
-	if lifted {
+	if wasFenced && !l.State().Fenced {
 		l.events.unfenced.Fire()
 	}
-	return lifted, nil
+	l.events.progressed.Fire()
+	return nil
 }
 
-// Fence stops acknowledgement to upstreams up to a timeline.
-func (l *Log) Fence(timeline uint32) error {
+// Fence stops acknowledgement until an heir shows the ballot or, with none, a timeline above this one.
+func (l *Log) Fence(timeline uint32, promise ballot.Ballot) error {
 	defer l.events.tailChanged.Fire() // a torn tail is retracted
-	if err := l.Log.Fence(timeline); err != nil {
+	if err := l.FenceUnder(timeline, promise); err != nil {
 		return err
 	}
 	l.events.fenced.Fire()

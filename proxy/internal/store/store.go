@@ -6,6 +6,7 @@ package store
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -29,25 +30,29 @@ import (
 var ErrNoLog = pgserver.Errorf(pgerrcode.ObjectNotInPrerequisiteState,
 	"this proxy has never reached its upstream, and holds no WAL")
 
-// Store is one data directory. It has no lock: the log and the cluster are each set by one goroutine.
+// Store is one data directory. It has no lock: each field is replaced whole.
 type Store struct {
 	events
 	Dir disk.Dir
 	IO  iostat.Table
+	// Instance tells one proxy under two names from two proxies.
+	Instance string
 
 	settings *settings.Live
 	logger   *zap.Logger
 	flushes  prometheus.Histogram
 
-	log     atomic.Pointer[Log]
-	hasLog  chan struct{} // closed once log is set
-	cluster atomic.Pointer[Cluster]
+	log      atomic.Pointer[Log]
+	hasLog   chan struct{} // closed once log is set
+	cluster  atomic.Pointer[Cluster]
+	lastHost atomic.Pointer[string]
 }
 
 // New does not touch the directory.
 func New(live *settings.Live, logger *zap.Logger) *Store {
 	return &Store{
 		Dir:      disk.Dir(live.Get().DataDir),
+		Instance: rand.Text(),
 		settings: live,
 		logger:   logger,
 		flushes:  metrics.NewHistogram("flush_seconds", "Each flush of WAL."),
@@ -64,6 +69,7 @@ func (s *Store) Options() buffer.Options {
 		IO:       &s.IO,
 		Memory:   int64(file.Buffer.Memory),
 		DirectIO: file.Buffer.DirectIO,
+		Learner:  true,
 		OnFlush:  s.timeFlush,
 	}
 }
@@ -86,6 +92,7 @@ func (s *Store) Open() error {
 		return err
 	}
 	s.loadCluster()
+	s.loadLastHost()
 	s.adopt(log)
 	return nil
 }
@@ -157,12 +164,16 @@ func (s *Store) Lineage() lineage.Lineage {
 	if log == nil {
 		return lineage.Lineage{}
 	}
-	state := log.State()
+	return s.lineageOf(log, log.State())
+}
+
+func (s *Store) lineageOf(log *Log, state buffer.State) lineage.Lineage {
 	return lineage.Lineage{
-		SystemID:       log.Layout().SystemID,
-		History:        log.History(),
-		NewestTimeline: state.NewestTimeline,
-		Confirmed:      state.Confirmed,
+		SystemID:  log.Layout().SystemID,
+		History:   log.History(),
+		Confirmed: state.Confirmed,
+		Standing:  state.Standing,
+		LastHost:  s.LastHost(),
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/proxy/internal/store"
@@ -67,14 +68,14 @@ func TestEachChangeIsAnnounced(t *testing.T) {
 	expect("a retraction", feed.Retract(second), "tail")
 	expect("a confirmation", feed.Confirm(second), "progress", "confirmed")
 	expect("the tap's WAL", log.TakeHints().Add(second, primary.Range(second, third)), "tail")
-	expect("a fence", log.Fence(1), "fence", "tail")
+	expect("a fence", log.Fence(1, 0), "fence", "tail")
 	expect("a release", log.Release(), "tail")
 	expect("lifting the fence", log.Unfence(true), "unfence", "confirmed")
-	expect("a second fence", log.Fence(1), "fence", "tail")
-	_, err = log.SawTimeline(2)
-	expect("a newer timeline", err, "unfence")
+	expect("a second fence", log.Fence(1, 0), "fence", "tail")
+	expect("a newer timeline", log.Amend(func(s *ballot.Standing) { s.SawTimeline(2) }), "unfence", "progress")
 	history := map[uint32][]byte{2: []byte("1\t" + first.String() + "\n")}
-	expect("a fork", log.Fork(first, 2, history), "before "+first.String(), "after "+first.String(), "confirmed")
+	expect("a fork", log.Fork(first, 2, history, 0),
+		"before "+first.String(), "after "+first.String(), "confirmed")
 }
 
 func TestADigestCoversExactlyItsRange(t *testing.T) {
