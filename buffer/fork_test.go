@@ -16,7 +16,7 @@ import (
 func (f *fixture) expectSetAside(old *walgen.Stream, history wal.History, fork lsn) {
 	f.Helper()
 	losses := f.Losses()
-	want := Loss{old.Timeline, fork, old.End(), uint64(commitsIn(old, fork, old.End()))}
+	want := Loss{Timeline: old.Timeline, From: fork, To: old.End(), Commits: uint64(commitsIn(old, fork, old.End()))}
 	if len(losses) == 0 || losses[len(losses)-1] != want {
 		f.Fatalf("the losses are %+v, and should end with %+v", losses, want)
 	}

@@ -31,7 +31,7 @@ func TestAHandoversStepsComeInOrder(t *testing.T) {
 	_, err := h.Fence(f.Log, 0, 0)
 	refused(err, "has seen timeline 1")
 	contents, err := h.Fence(f.Log, 1, 0)
-	if err != nil || !contents.Fenced || contents.Received != tail {
+	if err != nil || !contents.Fenced() || contents.Received != tail {
 		t.Fatalf("the fence found %+v, %v", contents, err)
 	}
 

@@ -38,7 +38,10 @@ func TestWhatIsDue(t *testing.T) {
 		"a fork before the log began": {0, 0, []float64{1.5}, 3, "2.history 2/2"},
 		"a log on another branch":     {9, 7, nil, 3, "1/2"},
 	} {
-		v := view{smallLayout, wal.History{Timeline: 1}, at(2), smallLayout.SegmentStart(at(c.mark)), at(c.mark)}
+		v := view{
+			layout: smallLayout, history: wal.History{Timeline: 1},
+			oldest: at(2), sealed: smallLayout.SegmentStart(at(c.mark)), mark: at(c.mark),
+		}
 		for _, fork := range c.forks {
 			v.history = wal.History{
 				Timeline: v.history.Timeline + 1,

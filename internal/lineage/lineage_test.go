@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -23,7 +24,7 @@ func primaryAt(history wal.History, flushed wal.LSN) Candidate {
 func TestJudgeUpstream(t *testing.T) {
 	first := wal.History{Timeline: 1}
 	second := descendant(first, 2, 100)
-	ours := Lineage{SystemID: 7, History: second, NewestTimeline: 2, Confirmed: 200}
+	ours := Lineage{SystemID: 7, History: second, Standing: ballot.Standing{NewestTimeline: 2}, Confirmed: 200}
 	sawThird := ours
 	sawThird.NewestTimeline = 3
 	stranger := primaryAt(second, 200)
@@ -70,7 +71,7 @@ func TestBestUpstreamIsTheFirstOnTheNewestTimeline(t *testing.T) {
 	candidates := []Candidate{
 		primaryAt(first, 900), primaryAt(second, 101), primaryAt(second, 102), primaryAt(first, 901),
 	}
-	if got := Best(candidates); got != 1 {
+	if got := (Lineage{LastHost: "db9:5432"}).Best(candidates); got != 1 {
 		t.Errorf("chose %+v", got)
 	}
 }

@@ -102,8 +102,9 @@ func (s sample) expected(t *testing.T) (records []string) {
 			t.Fatalf("cannot read pg_waldump's %q", line)
 		}
 		start, _ := wal.ParseLSN(fields[2])
+		awaited := []string{"COMMIT", "PREPARE", "COMMIT_PREPARED", "ABORT_PREPARED"}
 		text := fmt.Sprintf("%s size %s commit %t switch %t", start, fields[1],
-			fields[3] == "COMMIT" || fields[3] == "COMMIT_PREPARED", fields[3] == "SWITCH")
+			slices.Contains(awaited, fields[3]), fields[3] == "SWITCH")
 		for _, block := range dumpedBlock.FindAllStringSubmatch(line, -1) {
 			fork := slices.Index([]string{"", "fsm", "vm", "init"}, block[2])
 			text += fmt.Sprintf(", %s fork %d block %s restored %t",
