@@ -10,7 +10,7 @@ groups:
       - alert: WalproxyLostCommits
         expr: walproxy_lost_commits > 0
         labels: {severity: critical}
-        annotations: {summary: "A promotion left {{ $value }} commits behind on {{ $labels.instance }}"}
+        annotations: {summary: "The upstream of {{ $labels.instance }} lacks {{ $value }} commits"}
       - alert: WalproxyUpstreamDown
         expr: walproxy_upstream_state{state="streaming"} == 0
         for: 1m
@@ -46,6 +46,11 @@ groups:
         expr: walproxy_archive_corrupt_objects > 0
         labels: {severity: critical}
         annotations: {summary: "The archive of {{ $labels.instance }} has corrupt objects"}
+      - alert: WalproxyStillLearning
+        expr: walproxy_learner == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is still a learner, and counts in no handover"}
       - alert: WalproxyArchiveFailing
         expr: walproxy_archive_failing == 1
         for: 10m

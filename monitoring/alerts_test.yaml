@@ -23,7 +23,18 @@ tests:
         eval_time: 1m
         exp_alerts:
           - exp_labels: {severity: critical, instance: bad}
-            exp_annotations: {summary: A promotion left 3 commits behind on bad}
+            exp_annotations: {summary: The upstream of bad lacks 3 commits}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_learner{instance="bad"}', values: '1x6'}
+      - {series: 'walproxy_learner{instance="joined"}', values: '1x3 0x2'}
+      - {series: 'walproxy_learner{instance="just-replaced"}', values: '0x4 1 1'}
+    alert_rule_test:
+      - alertname: WalproxyStillLearning
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: "bad is still a learner, and counts in no handover"}
   - interval: 1m
     input_series:
       - {series: 'walproxy_upstream_state{instance="bad", state="streaming"}', values: '1 0x5'}

@@ -7,7 +7,7 @@
 // it, and none knows Server:
 //
 //	console, session  answer admins, and clients that take the proxy for PostgreSQL
-//	follow            chooses the upstream, and streams from it and its tap
+//	follow            chooses the upstream, streams from it and its tap, and learns
 //	ack               acknowledges, and sends feedback
 //	fanout            sends WAL to clients, and takes their reports
 //	slots, archiving  keep WAL for absent clients, and for the archive
@@ -17,7 +17,7 @@
 // News goes the other way by events. A part fires its own, and a part above
 // subscribes in its constructor, so no caller has to wake anyone:
 //
-//	store     progress             ack acknowledges
+//	store     progress, standing   ack acknowledges
 //	store     confirmed, tail      fanout sends
 //	store     fork                 ack and slots cut their positions back
 //	store     fence, unfence       follow forgets a halt; fanout revokes the grant
@@ -50,6 +50,10 @@
 // that read and flush, and two that watch for silence. A client has one, and a
 // second while it streams or is passed through.
 //
+// While the log is learning, the upstream connection has one more: the learner.
+// Each round of its questions adds one for each other host and each proxy of the
+// group. The console's KNOCK has one for each host.
+//
 // A commit passes through no queue. One reading goroutine stores its WAL,
 // acknowledges it if it is durable already, writes it to the synchronous clients,
 // flushes, and acknowledges that. A client's own goroutine takes over under TLS
@@ -67,7 +71,8 @@
 //	slots.Table.mu; fanout's grant.mu
 //	buffer.Log's, in the order that it states
 //
-// Every other lock guards a few fields, and nothing is taken under it. Events
-// are fired with none of the firing part's locks held, with two exceptions:
-// sender.mu when a client first catches up, and the log's own for a flush's time.
+// Every other lock, such as follow's learner.mu and prober.mu, guards a few
+// fields, and nothing is taken under it. Events are fired with none of the firing
+// part's locks held, with two exceptions: sender.mu when a client first catches
+// up, and the log's own for a flush's time.
 package proxy
