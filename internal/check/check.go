@@ -2,8 +2,8 @@
 // and the live cluster, and says what to fix.
 //
 // It changes nothing: it creates no slot, reports no position, takes no lock and
-// leaves no file. An error is something
-// configured that cannot work; a warning is a risk or a waste.
+// leaves no file. An error is something configured that cannot work; a warning
+// is a risk or a waste.
 package check
 
 import (

@@ -75,8 +75,11 @@ func (l Lineage) Prove(ctx context.Context, ours WAL, c Candidate, theirs Digest
 	mayLeave := l.IsHeir(c) && l.mayLeaveTimeline()
 	for {
 		refusal, err := l.proveTimeline(ctx, ours, c, theirs)
-		if err != nil || refusal == nil {
-			return l.History.Timeline, err
+		if err != nil {
+			return 0, err
+		}
+		if refusal == nil {
+			return l.History.Timeline, nil
 		}
 		if !mayLeave || len(l.History.Forks) == 0 {
 			return 0, refusal

@@ -1,0 +1,64 @@
+package lineage
+
+import (
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/ballot"
+	"github.com/walproxy/walproxy/internal/quorum"
+)
+
+func peer(name string, standing ballot.Standing) Report {
+	return Report{Name: name, Lineage: Lineage{History: root, Standing: standing}}
+}
+
+func TestWhenALearnerHasHeardEnough(t *testing.T) {
+	rule, err := quorum.Parse("ANY 2 (p1, p2, p3)")
+	if err != nil {
+		t.Fatal(err)
+	}
+	p2 := peer("p2", ballot.Standing{})
+	silent := []string{"db2:5432"}
+	for name, c := range map[string]struct {
+		silent []string
+		peers  []Report
+		want   bool
+	}{
+		"every host":               {nil, nil, true},
+		"two members":              {silent, []Report{p2, peer("p3", ballot.Standing{})}, true},
+		"one member":               {silent, []Report{p2}, false},
+		"a member and a learner":   {silent, []Report{p2, peer("p3", ballot.Standing{CatchUp: 9})}, false},
+		"a member and an outsider": {silent, []Report{p2, peer("far", ballot.Standing{})}, false},
+	} {
+		survey := Survey{Rule: rule, Name: "p1", GroupSize: 3, SilentHosts: c.silent, Peers: c.peers}
+		if survey.HeardEnough() != c.want {
+			t.Errorf("%s: heard enough is %t", name, !c.want)
+		}
+	}
+}
+
+func TestALearnerDoesNotServeADeposedPrimary(t *testing.T) {
+	for name, c := range map[string]struct {
+		// shown is the ballot of another host.
+		shown   ballot.Ballot
+		peer    ballot.Standing
+		objects bool
+	}{
+		"nothing has happened":         {0, ballot.Standing{NewestTimeline: 1}, false},
+		"a host shows a ballot":        {20, ballot.Standing{NewestTimeline: 1}, true},
+		"that ballot was abandoned":    {20, ballot.Standing{NewestTimeline: 1, Promise: 20, Spent: 20}, false},
+		"a peer awaits an heir":        {0, ballot.Standing{FencedTimeline: 1, Promise: 20}, true},
+		"a peer has a plain fence":     {0, ballot.Standing{FencedTimeline: 1}, true},
+		"a peer has seen a promotion":  {0, ballot.Standing{NewestTimeline: 2}, true},
+		"a peer follows a higher heir": {0, ballot.Standing{Promise: 20, Spent: 20, Followed: 20}, true},
+	} {
+		survey := Survey{
+			Upstream: heirAt(root, 0),
+			Ballots:  map[string]ballot.Ballot{"db2:5432": c.shown},
+			Peers:    []Report{peer("p2", c.peer)},
+		}
+		highest, objection := survey.Conclude()
+		if (objection != nil) != c.objects || (objection == nil && highest != c.shown) {
+			t.Errorf("%s: learned %s, %v", name, highest, objection)
+		}
+	}
+}
