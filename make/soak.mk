@@ -1,8 +1,9 @@
 DURATION ?= 20m
+HANDOVERS ?= 0
 SEED ?= 0
 
 .PHONY: soak
 
-soak: ## Check commits under random kills, broken links, power loss and promotions; takes DURATION and SEED
+soak: ## Check three proxies' commits under random faults and handovers; takes DURATION or HANDOVERS, and SEED
 	@scripts/tool postgresql >/dev/null
-	@go run ./internal/testing/soak -duration=$(DURATION) -seed=$(SEED) $(ARGS)
+	@go run ./internal/testing/soak -duration=$(DURATION) -handovers=$(HANDOVERS) -seed=$(SEED) $(ARGS)

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
+
+var loggedLoss = regexp.MustCompile(`.*"lost_commits":[1-9].*`)
 
 // awaitCommits fails unless the primary gets to commit again. One commit for
 // each writer may have been on its way already.
@@ -29,6 +32,10 @@ func (s *soak) checkHealth() {
 		// Status itself fails on an acknowledgement that goes too far.
 		if state := proxy.Status(); state.LostCommits > 0 || len(state.Damage) > 0 {
 			s.bed.Fatalf("%s reports lost commits or damage: %+v", proxy.Name, state)
+		}
+		// The log also has an alarm that has since ended, or has gone with a disk.
+		if alarm := loggedLoss.FindString(proxy.Log()); alarm != "" {
+			s.bed.Fatalf("%s has reported lost commits: %s", proxy.Name, alarm)
 		}
 	}
 }

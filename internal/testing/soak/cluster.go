@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"time"
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
@@ -17,30 +18,43 @@ const (
 type node struct {
 	*testbed.Postgres
 	disk testbed.VolatileDisk
-	// fromProxy carries the proxy's connections to it, and toProxy its own as a standby.
-	fromProxy, toProxy *testbed.Link
+	// As a standby it streams from source, over toSource.
+	source   *member
+	toSource *testbed.Link
 }
 
-// cluster is three nodes, of which one is the primary, and a second region:
+// A member is a proxy of the group.
+type member struct {
+	*testbed.Proxy
+	disk testbed.VolatileDisk
+	// links carry its connections to each node.
+	links map[*node]*testbed.Link
+}
+
+// cluster is three nodes, of which one is the primary, a group of three proxies
+// under ANY 2, and a second region. Each node has a proxy of its own to stream
+// from, and the last proxy does without the tap.
 //
-//	primary, tap ── near ── two standbys
-//	                 └───── far ── remote
+//	               ┌─ p1 ─┬─ a
+//	               │      └─ far ── remote
+//	primary, tap ──┼─ p2 ─── b
+//	               └─ p3 ─── c
 type cluster struct {
 	bed       *testbed.Bed
 	powerLoss bool
 	nodes     []*node
 	primary   *node
 	tap       *testbed.Tap
-	near, far *testbed.Proxy
+	members   []*member
+	far       *testbed.Proxy
 	remote    *testbed.Postgres
 
-	nearDisk         testbed.VolatileDisk
 	tapLink, farLink *testbed.Link
 }
 
 // Small segments and limits keep every server recycling WAL.
 var serverSettings = testbed.Settings{
-	"synchronous_standby_names":   "near",
+	"synchronous_standby_names":   "ANY 2 (p1, p2, p3)",
 	"hot_standby_feedback":        "on",
 	"wal_keep_size":               "16MB",
 	"min_wal_size":                "4MB",
@@ -60,37 +74,66 @@ var proxySettings = testbed.Settings{
 
 func startCluster(bed *testbed.Bed, powerLoss bool) *cluster {
 	c := &cluster{bed: bed, powerLoss: powerLoss}
-	var hosts []testbed.Endpoint
 	for _, name := range []string{"a", "b", "c"} {
 		n := &node{disk: c.newDisk(name, serverFlush)}
 		n.Postgres = bed.Primary(name, testbed.Initdb("--wal-segsize=1"), testbed.On(n.disk.Disk),
 			testbed.SetAll(serverSettings), testbed.Stopped())
-		n.fromProxy = bed.Link(n, 0)
 		c.nodes = append(c.nodes, n)
-		hosts = append(hosts, n.fromProxy)
 	}
 	c.primary = c.nodes[0]
 	c.primary.Start()
 	c.tap = bed.Tap("tap", c.primary.Postgres)
 	c.tapLink = bed.Link(c.tap, 0)
-	c.nearDisk = c.newDisk("near", proxyFlush)
-	c.near = bed.Proxy("near", c.primary, testbed.SetAll(proxySettings), testbed.On(c.nearDisk.Disk),
-		testbed.WithTap(c.tapLink), testbed.Set("upstream.conninfo", testbed.MultiHostConninfo(hosts)))
-	c.primary.SQL(createLedger)
+	c.startGroup()
 
-	for _, n := range c.nodes {
-		n.toProxy = bed.Link(c.near, 0)
-		n.Settings["primary_conninfo"] = testbed.Conninfo(n.toProxy)
+	for i, n := range c.nodes {
+		n.source = c.members[i]
+		n.toSource = bed.Link(n.source, 0)
+		n.Settings["primary_conninfo"] = testbed.Conninfo(n.toSource)
 		n.Settings["primary_slot_name"] = n.Name
 		if n != c.primary {
-			c.rebuild(n)
+			c.rebuild(n.Postgres, n.source.Proxy)
 		}
 	}
-	c.farLink = bed.Link(c.near, 20*time.Millisecond)
+	c.primary.SQL(createLedger) // the new proxies acknowledge it once every node answers them
+
+	c.farLink = bed.Link(c.farSource(), 20*time.Millisecond)
 	c.far = bed.Proxy("far", c.farLink, testbed.SetAll(proxySettings), testbed.Set("upstream.compression", "zstd"))
 	c.remote = bed.Standby("remote", c.far, testbed.SetAll(serverSettings),
 		testbed.Args("--slot=remote"), testbed.Set("primary_slot_name", "remote"))
 	return c
+}
+
+func (c *cluster) startGroup() {
+	c.members = []*member{
+		c.newMember("p1", testbed.WithTap(c.tapLink)),
+		c.newMember("p2", testbed.WithTap(c.tapLink)),
+		c.newMember("p3"),
+	}
+	var group []testbed.Endpoint
+	for _, m := range c.members {
+		group = append(group, m)
+	}
+	for _, m := range c.members {
+		m.Settings["group.conninfo"] = testbed.MultiHostConninfo(group)
+		m.Launch()
+	}
+	for _, m := range c.members {
+		m.WaitReady()
+	}
+}
+
+func (c *cluster) newMember(name string, options ...testbed.Option) *member {
+	m := &member{disk: c.newDisk(name, proxyFlush), links: map[*node]*testbed.Link{}}
+	var hosts []testbed.Endpoint
+	for _, n := range c.nodes {
+		m.links[n] = c.bed.Link(n, 0)
+		hosts = append(hosts, m.links[n])
+	}
+	options = append(options, testbed.SetAll(proxySettings), testbed.On(m.disk.Disk), testbed.Stopped(),
+		testbed.Set("upstream.conninfo", testbed.MultiHostConninfo(hosts)))
+	m.Proxy = c.bed.Proxy(name, c.primary, options...)
+	return m
 }
 
 func (c *cluster) newDisk(name string, flush time.Duration) testbed.VolatileDisk {
@@ -102,9 +145,37 @@ func (c *cluster) newDisk(name string, flush time.Duration) testbed.VolatileDisk
 	return disk
 }
 
-func (c *cluster) rebuild(n *node) { n.Reclone(c.near, testbed.Args("--slot="+n.Name)) }
+func (c *cluster) farSource() *member { return c.members[0] }
 
-func (c *cluster) proxies() []*testbed.Proxy { return []*testbed.Proxy{c.near, c.far} }
+// rebuild clones a server again, as a standby of source.
+func (c *cluster) rebuild(server *testbed.Postgres, source *testbed.Proxy) {
+	server.Kill()
+	c.dropSlot(source, server.Name)
+	server.Reclone(source, testbed.Args("--slot="+server.Name))
+}
+
+func (c *cluster) dropSlot(proxy *testbed.Proxy, name string) {
+	if proxy.Status().Slot(name).Name == "" {
+		return
+	}
+	client := c.bed.Connect(proxy)
+	defer client.Close()
+	client.Row("DROP_REPLICATION_SLOT %s WAIT", name)
+}
+
+// erase kills a proxy, and leaves it no data_dir.
+func (c *cluster) erase(proxy *testbed.Proxy) {
+	proxy.Kill()
+	c.bed.Must(os.RemoveAll(proxy.DataDir))
+}
+
+func (c *cluster) proxies() []*testbed.Proxy {
+	var proxies []*testbed.Proxy
+	for _, m := range c.members {
+		proxies = append(proxies, m.Proxy)
+	}
+	return append(proxies, c.far)
+}
 
 func (c *cluster) servers() []*testbed.Postgres {
 	servers := []*testbed.Postgres{c.remote}
@@ -115,7 +186,10 @@ func (c *cluster) servers() []*testbed.Postgres {
 }
 
 func (c *cluster) processes() []*testbed.Process {
-	processes := []*testbed.Process{c.tap.Process, c.near.Process, c.far.Process}
+	processes := []*testbed.Process{c.tap.Process}
+	for _, proxy := range c.proxies() {
+		processes = append(processes, proxy.Process)
+	}
 	for _, server := range c.servers() {
 		processes = append(processes, server.Process)
 	}

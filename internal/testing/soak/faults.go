@@ -31,21 +31,23 @@ func (s *soak) inflict(faults ...fault) {
 func (s *soak) disturb() {
 	for range 1 + s.random.IntN(3) {
 		standby := s.someStandby()
+		proxy := pick(s, s.members)
 		link := pick(s, []*testbed.Link{
-			s.primary.fromProxy, s.primary.fromProxy, s.tapLink, standby.toProxy, s.farLink,
+			proxy.links[s.primary], proxy.links[s.primary], s.tapLink, standby.toSource, s.farLink,
 		})
 		s.inflict(
 			kill("the primary", s.primary.Process),
 			kill("a standby", pick(s, []*testbed.Process{standby.Process, s.remote.Process})),
 			kill("the tap", s.tap.Process),
-			kill("the near proxy", s.near.Process),
+			kill("a proxy of the group", proxy.Process),
 			kill("the far proxy", s.far.Process),
-			s.cut(link), s.stall(link), s.primaryLosesPower(), s.proxyLosesPower(), s.bothLosePower(),
+			s.cut(link), s.stall(link), s.replaceDisk(proxy),
+			s.primaryLosesPower(), s.proxyLosesPower(proxy), s.allLosePower(),
 		)
 		s.pause(300 * time.Millisecond)
 	}
 	s.pause(pick(s, []time.Duration{100 * time.Millisecond, time.Second, time.Second, 6 * time.Second}))
-	s.heal(nil)
+	s.heal()
 }
 
 func kill(victim string, process *testbed.Process) fault {
@@ -62,17 +64,41 @@ func (s *soak) breakLink(name string, link *testbed.Link, cause func()) fault {
 	}}
 }
 
+// isolatePrimary leaves every proxy waiting for a host that never answers.
+func (s *soak) isolatePrimary() fault {
+	return fault{"primary deposed while it is silent", true, func() {
+		for _, m := range s.members {
+			s.stall(m.links[s.primary]).cause()
+		}
+	}}
+}
+
+// replaceDisk takes one disk at a time: a commit may be on two proxies alone.
+func (s *soak) replaceDisk(m *member) fault {
+	return fault{"replaced disk of a proxy", s.replaced == nil, func() {
+		s.replaced = m
+		s.erase(m.Proxy)
+		if s.powerLoss { // or a later one would bring back some of the files
+			s.bed.Run("/bin/sync", "--file-system", m.disk.Dir)
+		}
+	}}
+}
+
 func (s *soak) primaryLosesPower() fault {
 	return fault{"power loss of the primary", s.powerLoss && s.primary.Running(), func() { s.cutPower(s.primary.disk) }}
 }
 
-func (s *soak) proxyLosesPower() fault {
-	return fault{"power loss of the near proxy", s.powerLoss && s.near.Running(), func() { s.cutPower(s.nearDisk) }}
+func (s *soak) proxyLosesPower(m *member) fault {
+	return fault{"power loss of a proxy", s.powerLoss && m.Running(), func() { s.cutPower(m.disk) }}
 }
 
-func (s *soak) bothLosePower() fault {
-	return fault{"power loss of the primary and the near proxy", s.powerLoss && s.primary.Running() && s.near.Running(),
-		func() { s.cutPower(s.primary.disk, s.nearDisk) }}
+func (s *soak) allLosePower() fault {
+	disks := []testbed.VolatileDisk{s.primary.disk}
+	for _, m := range s.members {
+		disks = append(disks, m.disk)
+	}
+	possible := s.powerLoss && s.primary.Running()
+	return fault{"power loss of the primary and the whole group", possible, func() { s.cutPower(disks...) }}
 }
 
 // cutPower often holds one disk's flushes first, so that there is more to lose.
@@ -82,12 +108,13 @@ func (s *soak) cutPower(disks ...testbed.VolatileDisk) {
 		defer held.ReleaseFlushes()
 		s.pause(200 * time.Millisecond)
 	}
-	for _, disk := range disks {
-		if disk == s.nearDisk {
-			s.near.Kill()
-		} else {
-			s.primary.Kill()
-			s.tap.Kill()
+	if slices.Contains(disks, s.primary.disk) {
+		s.primary.Kill()
+		s.tap.Kill()
+	}
+	for _, m := range s.members {
+		if slices.Contains(disks, m.disk) {
+			m.Kill()
 		}
 	}
 	for _, disk := range disks {
@@ -103,15 +130,21 @@ func (s *soak) someStandby() *node {
 	}
 }
 
-// heal restores every link and starts every process but one, in a random order.
-func (s *soak) heal(except *testbed.Process) {
+// heal restores every link and starts every process, in a random order.
+func (s *soak) heal() {
+	broken := s.broken
+	s.broken = nil
+	s.revive(broken)
+}
+
+// revive restores some links, and starts every process but the exceptions.
+func (s *soak) revive(links []*testbed.Link, exceptions ...*testbed.Process) {
 	var steps []func()
-	for _, link := range s.broken {
+	for _, link := range links {
 		steps = append(steps, link.Restore)
 	}
-	s.broken = nil
 	for _, process := range s.processes() {
-		if process != except && !process.Running() {
+		if !slices.Contains(exceptions, process) && !process.Running() {
 			if process.Wait() >= 0 {
 				s.bed.Fatalf("%s has ended by itself", process.Name)
 			}
@@ -123,58 +156,4 @@ func (s *soak) heal(except *testbed.Process) {
 		steps[i]()
 		s.pause(200 * time.Millisecond)
 	}
-}
-
-// promote fails over as an operator would, and rebuilds the old primary as a standby.
-func (s *soak) promote() {
-	old := s.primary
-	heir := s.someStandby()
-	if s.random.IntN(2) == 0 {
-		s.inflict(s.cut(heir.toProxy))
-		s.pause(2 * time.Second)
-	}
-	s.inflict(kill("the primary", old.Process), s.stall(old.fromProxy), s.primaryLosesPower(), s.bothLosePower(),
-		fault{"primary deposed while it runs", true, func() {}})
-	if s.random.IntN(3) == 0 {
-		s.inflict(kill("the near proxy", s.near.Process))
-	}
-	proxyCrashed := !s.near.Running()
-	s.heal(old.Process)
-
-	arguments := []string{"handover", "--proxy", testbed.Conninfo(s.near)}
-	if proxyCrashed {
-		// It may have served WAL that it had not flushed, and so not acknowledged.
-		// Whoever has more of that than the new primary could not follow it.
-		heir = s.furthestBeyondProxy(heir)
-		arguments = append(arguments, "--proxy", testbed.Conninfo(s.far))
-	}
-	s.note("promotion after a handover")
-	s.bed.Run(s.bed.Walproxy(), append(arguments, "--standby", heir.SuperuserConninfo())...)
-	if s.random.IntN(4) == 0 { // the fence must outlast it
-		s.inflict(kill("the near proxy", s.near.Process))
-		s.near.Start()
-	}
-	heir.Promote()
-	s.primary = heir
-	s.tap.Settings["wal_dir"] = heir.WALDir()
-	s.tap.Restart()
-	s.awaitCommits()
-	s.requireCommits(heir.Postgres, s.ledger.since(0))
-
-	client := s.bed.Connect(s.near)
-	defer client.Close()
-	client.Row("DROP_REPLICATION_SLOT %s WAIT", heir.Name)
-	s.rebuild(old)
-}
-
-// furthestBeyondProxy returns heir, unless another standby has WAL that both it and the near proxy lack.
-func (s *soak) furthestBeyondProxy(heir *node) *node {
-	const end = "select greatest(pg_last_wal_receive_lsn(), pg_last_wal_replay_lsn())"
-	held := s.near.Status().Received.LSN
-	for _, n := range s.nodes {
-		if n != s.primary && n.LSN(end) > max(held, heir.LSN(end)) {
-			heir = n
-		}
-	}
-	return heir
 }

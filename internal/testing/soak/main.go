@@ -1,6 +1,7 @@
-// Command soak runs real servers under a checked workload while it kills
-// processes, breaks links, cuts power and promotes standbys. It fails unless
-// every commit that returned survives on every server.
+// Command soak runs real servers and a group of three proxies under a checked
+// workload while it kills processes, breaks links, cuts power, replaces disks
+// and promotes standbys. It fails unless every commit that returned survives on
+// every server, every handover succeeds, and no proxy reports a loss.
 package main
 
 import (
@@ -15,19 +16,38 @@ import (
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
-// promotionOdds is how many rounds there are to each promotion, on average.
-const promotionOdds = 8
-
 type soak struct {
 	*cluster
-	ledger *ledger
-	random *rand.Rand
+	round
+	ledger    *ledger
+	handovers *handovers
+	random    *rand.Rand
+	counts    map[string]int
+}
+
+// A round begins and ends with everything well.
+type round struct {
 	broken []*testbed.Link
-	counts map[string]int
+	// replaced is the proxy that has lost its disk, if any.
+	replaced *member
+	// mayOvershoot is set by a handover that did without some of a proxy's WAL, which its clients may have.
+	mayOvershoot bool
+	// logged is the length of each server's log as the round began.
+	logged map[*testbed.Process]int
+}
+
+// A schedule says what the rounds are, and when they end.
+type schedule struct {
+	duration      time.Duration
+	handovers     int
+	handoverShare float64
 }
 
 func main() {
-	duration := flag.Duration("duration", 20*time.Minute, "how long to keep causing faults")
+	var plan schedule
+	flag.DurationVar(&plan.duration, "duration", 20*time.Minute, "how long to keep causing faults")
+	flag.IntVar(&plan.handovers, "handovers", 0, "end after this many handovers, however long that takes")
+	flag.Float64Var(&plan.handoverShare, "handover-share", 0.25, "the share of rounds that are handovers")
 	seed := flag.Uint64("seed", 0, "chooses the faults, though not how they race with the workload; 0 picks one")
 	power := flag.Bool("power-loss", os.Geteuid() == 0, "also cut power, which takes root and loop devices")
 	flag.Parse()
@@ -36,16 +56,17 @@ func main() {
 	}
 
 	succeeded := testbed.Run(func(bed *testbed.Bed) {
-		fmt.Printf("PostgreSQL %d for %v, seed %d, power loss %t\n", bed.Version(), *duration, *seed, *power)
+		fmt.Printf("PostgreSQL %d, seed %d, power loss %t\n", bed.Version(), *seed, *power)
 		s := &soak{
 			cluster: startCluster(bed, *power),
 			random:  rand.New(rand.NewPCG(*seed, 0)),
 			counts:  map[string]int{},
 		}
+		s.handovers = newHandovers(s.cluster)
 		s.ledger = startLedger(s.nodes)
 		defer s.printCounts()
 		defer s.ledger.stop()
-		s.run(*duration)
+		s.run(plan)
 	})
 	if !succeeded {
 		fmt.Printf("FAILED with seed %d; TESTBED_KEEP=1 keeps the logs and data\n", *seed)
@@ -54,21 +75,35 @@ func main() {
 	fmt.Println("Every commit that returned is on every server.")
 }
 
-func (s *soak) run(duration time.Duration) {
-	for began := time.Now(); time.Since(began) < duration; {
-		s.awaitCommits()
-		s.checkHealth()
-		s.pause(2 * time.Second)
-		if s.random.IntN(promotionOdds) == 0 {
-			s.promote()
+func (s *soak) run(plan schedule) {
+	s.settle()
+	for began := time.Now(); !plan.isOver(time.Since(began), s.handovers.count); {
+		s.beginRound()
+		s.pause(time.Second)
+		if s.random.Float64() < plan.handoverShare {
+			s.failOver()
 		} else {
 			s.disturb()
 		}
+		s.settle()
 	}
-	s.awaitCommits()
 	s.ledger.stop()
 	s.compareServers()
 	s.checkHealth()
+}
+
+func (plan schedule) isOver(elapsed time.Duration, handovers int) bool {
+	if plan.handovers > 0 {
+		return handovers >= plan.handovers
+	}
+	return elapsed >= plan.duration
+}
+
+func (s *soak) beginRound() {
+	s.round = round{logged: map[*testbed.Process]int{}}
+	for _, server := range s.servers() {
+		s.logged[server.Process] = len(server.Log())
+	}
 }
 
 func (s *soak) pause(most time.Duration) { time.Sleep(time.Duration(s.random.Int64N(int64(most)))) }
@@ -84,6 +119,7 @@ func (s *soak) printCounts() {
 		fmt.Printf("%7d %s\n", s.counts[event], event)
 	}
 	for _, proxy := range s.proxies() {
-		fmt.Printf("%7d retractions on the %s proxy\n", retractions(proxy), proxy.Name)
+		fmt.Printf("%7d retractions on %s\n", retractions(proxy), proxy.Name)
 	}
+	s.handovers.printTimes()
 }
