@@ -78,3 +78,14 @@ func TestWhichOfTwoHostsIsTriedFirst(t *testing.T) {
 		}
 	}
 }
+
+func TestALogAtItsForkRefusesTheEarlierOfTwinHeirs(t *testing.T) {
+	ours := Lineage{SystemID: 7, History: child, Confirmed: 4}
+	ours.Entered(2, 30)
+	if err := ours.Judge(heirAt(child, 20), true); err == nil {
+		t.Error("the proxy follows the earlier handover's heir")
+	}
+	if err := ours.Judge(heirAt(child, 30), true); err != nil {
+		t.Error(err)
+	}
+}

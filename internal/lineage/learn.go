@@ -30,7 +30,8 @@ type Survey struct {
 // HeardEnough reports that any handover which counted the lost log has left its
 // ballot with one of those that answered: on its heir, or on another proxy that it counted.
 func (s Survey) HeardEnough() bool {
-	if len(s.SilentHosts) == 0 {
+	// One proxy's word that a host's ballot is over will not do: the handover may have gone on without it.
+	if len(s.SilentHosts) == 0 && !s.hasRivalHost() {
 		return true
 	}
 	// A handover under ANY k of N counts N-k+1 proxies, so k others include one of them.
@@ -46,6 +47,15 @@ func (s Survey) HeardEnough() bool {
 		}
 	}
 	return members > 0 && members >= needed
+}
+
+// hasRivalHost reports that a host shows a ballot above the upstream's.
+func (s Survey) hasRivalHost() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(s.Ballots)), s.outranksUpstream)
+}
+
+func (s Survey) outranksUpstream(b ballot.Ballot) bool {
+	return !s.Upstream.Relays && b > s.Upstream.Ballot
 }
 
 // Conclude returns the highest ballot heard of, or why the upstream may have been deposed.
@@ -75,12 +85,15 @@ func (s Survey) Conclude() (highest ballot.Ballot, objection error) {
 	return highest, nil
 }
 
-// objectionOf returns what a member of the group knows against the upstream, besides an open promise.
+// objectionOf returns what a member of the group knows against the upstream.
 func (s Survey) objectionOf(peer Report) error {
 	upstream := s.Upstream
 	timeline := upstream.History.Timeline
 	isSuccessor := timeline != peer.History.Timeline && upstream.History.Continues(peer.History)
 	switch {
+	case peer.Awaits() && s.outranksUpstream(peer.Promise): // even if another proxy has abandoned it
+		return fmt.Errorf("the proxy %s has ballot %s, of a handover that may have deposed %s",
+			peer.Name, peer.Promise, upstream.Host)
 	case !peer.Awaits() && timeline <= peer.FencedTimeline:
 		return fmt.Errorf("the proxy %s is fenced against %s", peer.Name, upstream.Host)
 	case upstream.Claim() > peer.Spent:

@@ -62,3 +62,19 @@ func TestALearnerDoesNotServeADeposedPrimary(t *testing.T) {
 		}
 	}
 }
+
+func TestOneResumedProxyDoesNotEndAHandoverForALearner(t *testing.T) {
+	survey := Survey{
+		Upstream:  heirAt(root, 0),
+		GroupSize: 3,
+		Ballots:   map[string]ballot.Ballot{"db2:5432": 20},
+		Peers:     []Report{peer("p2", ballot.Standing{Promise: 20, Spent: 20})},
+	}
+	if survey.HeardEnough() {
+		t.Error("the learner does not wait for the proxy that the handover may have counted")
+	}
+	survey.Peers = append(survey.Peers, peer("p3", ballot.Standing{FencedTimeline: 1, Promise: 20}))
+	if _, objection := survey.Conclude(); objection == nil {
+		t.Error("the learner passes over a proxy that is still fenced")
+	}
+}

@@ -77,6 +77,9 @@ func (l Lineage) Judge(c Candidate, severalHosts bool) error {
 		return nil
 	case l.Awaits() && !l.Fenced() && !c.Relays:
 		return fmt.Errorf("%s was deposed by the handover with ballot %s", c.Host, l.Promise)
+	// Until the log has a record of its timeline, no proof tells two heirs that forked at one position apart.
+	case timeline == l.History.Timeline && c.Claim() != 0 && c.Claim() < l.Followed:
+		return fmt.Errorf("%s was deposed by the handover with ballot %s", c.Host, l.Followed)
 	case timeline < l.NewestTimeline:
 		return fmt.Errorf("%s is on timeline %d and was deposed by timeline %d", c.Host, timeline, l.NewestTimeline)
 	case !c.History.Continues(l.History):

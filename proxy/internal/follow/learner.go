@@ -115,6 +115,8 @@ func (l *learner) run(ctx context.Context, log *store.Log, upstream lineage.Cand
 			return l.finish(log, highest, upstream)
 		case survey.GroupSize == 0:
 			l.wait(silent + " has not answered")
+		case silent == "":
+			l.wait("a host shows the ballot of a handover, and too few proxies have said that it is over")
 		default:
 			l.wait(silent + " has not answered, and neither have enough other proxies of the group")
 		}
