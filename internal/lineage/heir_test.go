@@ -88,4 +88,12 @@ func TestALogAtItsForkRefusesTheEarlierOfTwinHeirs(t *testing.T) {
 	if err := ours.Judge(heirAt(child, 30), true); err != nil {
 		t.Error(err)
 	}
+	successor := heirAt(descendant(child, 3, 6), 20)
+	if err := ours.Judge(successor, true); err == nil {
+		t.Error("the proxy follows what may be the twin's successor")
+	}
+	ours.Confirmed = 5
+	if err := ours.Judge(successor, true); err != nil {
+		t.Errorf("a promotion by hand is refused, though its WAL can be compared: %v", err)
+	}
 }

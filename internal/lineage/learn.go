@@ -89,7 +89,6 @@ func (s Survey) Conclude() (highest ballot.Ballot, objection error) {
 func (s Survey) objectionOf(peer Report) error {
 	upstream := s.Upstream
 	timeline := upstream.History.Timeline
-	isSuccessor := timeline != peer.History.Timeline && upstream.History.Continues(peer.History)
 	switch {
 	case peer.Awaits() && s.outranksUpstream(peer.Promise): // even if another proxy has abandoned it
 		return fmt.Errorf("the proxy %s has ballot %s, of a handover that may have deposed %s",
@@ -101,7 +100,8 @@ func (s Survey) objectionOf(peer Report) error {
 	case timeline < peer.NewestTimeline:
 		return fmt.Errorf("the proxy %s has seen timeline %d, which deposes %s",
 			peer.Name, peer.NewestTimeline, upstream.Host)
-	case !upstream.Relays && upstream.Ballot < peer.Followed && !isSuccessor:
+	// A later timeline may descend from a twin of the peer's. A true successor is served once the peer has forked.
+	case s.outranksUpstream(peer.Followed):
 		return fmt.Errorf("the proxy %s follows ballot %s, which deposes %s", peer.Name, peer.Followed, upstream.Host)
 	}
 	return nil

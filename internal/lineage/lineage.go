@@ -77,8 +77,7 @@ func (l Lineage) Judge(c Candidate, severalHosts bool) error {
 		return nil
 	case l.Awaits() && !l.Fenced() && !c.Relays:
 		return fmt.Errorf("%s was deposed by the handover with ballot %s", c.Host, l.Promise)
-	// Until the log has a record of its timeline, no proof tells two heirs that forked at one position apart.
-	case timeline == l.History.Timeline && c.Claim() != 0 && c.Claim() < l.Followed:
+	case l.isDeposedTwin(c):
 		return fmt.Errorf("%s was deposed by the handover with ballot %s", c.Host, l.Followed)
 	case timeline < l.NewestTimeline:
 		return fmt.Errorf("%s is on timeline %d and was deposed by timeline %d", c.Host, timeline, l.NewestTimeline)
@@ -88,6 +87,18 @@ func (l Lineage) Judge(c Candidate, severalHosts bool) error {
 		return l.errBehind(c)
 	}
 	return nil
+}
+
+// isDeposedTwin reports the heir of an earlier handover whose history only seems to be the log's.
+// Until the log has a record of its timeline, no proof tells two promotions at one position apart.
+// After that, a later timeline with an old ballot is a standby that was promoted by hand.
+func (l Lineage) isDeposedTwin(c Candidate) bool {
+	if c.Claim() == 0 || c.Claim() >= l.Followed {
+		return false
+	}
+	forks := l.History.Forks
+	isAtFork := len(forks) > 0 && l.Confirmed <= forks[len(forks)-1].At
+	return isAtFork || c.History.Timeline == l.History.Timeline
 }
 
 func (l Lineage) errOtherBranch(c Candidate) error {
