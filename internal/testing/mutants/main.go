@@ -84,8 +84,8 @@ func (m mutant) kill() (verdict string, err error) {
 		return "", err
 	}
 	test := exec.Command("go", "test", edited, "-vet=off", "-count=1", "-cpu=1", "-run=^"+m.killer+"$",
-		"./"+filepath.Dir(m.file))
-	if m.killer == simulation {
+		m.killersPackage())
+	if m.isSimulated() {
 		test.Args = append(test.Args, fmt.Sprint("-sim.count=", *histories))
 	}
 	test.Env = append(os.Environ(), "GOGC=800")
@@ -99,10 +99,19 @@ func (m mutant) kill() (verdict string, err error) {
 		strings.HasPrefix(found[1], "count: ") {
 		return "", fmt.Errorf("%s failed for another reason: %w\n%s", m.killer, err, output)
 	}
-	if m.killer == simulation {
+	if m.isSimulated() {
 		return found[1], nil
 	}
 	return m.killer + ": " + found[1], nil
+}
+
+func (m mutant) isSimulated() bool { return m.killer == simulation || m.killer == groupSimulation }
+
+func (m mutant) killersPackage() string {
+	if m.killer == groupSimulation {
+		return "./internal/testing/groupsim"
+	}
+	return "./" + filepath.Dir(m.file)
 }
 
 func (m mutant) edit() overlay.Edit {

@@ -3,13 +3,17 @@ package main
 // mutant is the source without one rule. docs/architecture.md names each beside its rule.
 type mutant struct {
 	name string
-	// file is a path in the module, and killer is the test of its package that must fail.
+	// file is a path in the module, and killer is the test that must fail. That is
+	// of the file's package, unless it is the simulation of a group.
 	file, killer string
 	// rule must stand in the file exactly once.
 	rule, without string
 }
 
-const simulation = "TestSimulation"
+const (
+	simulation      = "TestSimulation"
+	groupSimulation = "TestGroup"
+)
 
 var mutants = []mutant{
 	// Guarantees 1 and 2: the bounds on what is sent and acknowledged.
@@ -151,5 +155,47 @@ var mutants = []mutant{
 		name: "report-sent", file: "proxy/internal/fanout/reports.go", killer: "TestCreditStopsAtWhatWasSent",
 		rule:    "if reported > limit {",
 		without: "if false {",
+	},
+
+	// A group of proxies: no commit that returned is lost, and no safe failover is refused.
+	{
+		name: "ballot", file: "internal/lineage/lineage.go", killer: groupSimulation,
+		rule:    "case !l.Honours(c.Claim()):",
+		without: "case c.Claim() <= l.Spent:",
+	},
+	{
+		name: "newest", file: "internal/handover/plan/proxy.go", killer: groupSimulation,
+		rule:    "if other.Followed <= p.Spent {",
+		without: "if true {",
+	},
+	{
+		name: "recheck", file: "internal/handover/plan/proxy.go", killer: groupSimulation,
+		rule:    "case !now.Fenced() ||",
+		without: "case true:\nreturn nil\ncase !now.Fenced() ||",
+	},
+	{
+		name: "learner", file: "internal/ballot/standing.go", killer: groupSimulation,
+		rule:    "if s.Fenced() || s.Learning {",
+		without: "if s.Fenced() {",
+	},
+	{
+		name: "ask-peers", file: "internal/lineage/learn.go", killer: groupSimulation,
+		rule:    "return members > 0 && members >= needed",
+		without: "return members >= 0 || needed > 0",
+	},
+	{
+		name: "catch-up", file: "internal/ballot/standing.go", killer: groupSimulation,
+		rule:    "s.CatchUp = upstreamEnd",
+		without: "s.CatchUp = 0",
+	},
+	{
+		name: "open-promise", file: "internal/lineage/learn.go", killer: groupSimulation,
+		rule:    "case peer.Awaits() && s.outranksUpstream(peer.Promise):",
+		without: "case false:",
+	},
+	{
+		name: "twin-heir", file: "internal/lineage/lineage.go", killer: groupSimulation,
+		rule:    "case l.isDeposedTwin(c):",
+		without: "case false:",
 	},
 }

@@ -1,0 +1,136 @@
+package groupsim
+
+import (
+	"slices"
+	"strings"
+)
+
+// patience is more rounds than anything takes once the faults are over.
+const patience = 20
+
+// lastFailover mends the network, loses every primary and perhaps a proxy, and
+// then tries each standby. One that can safely take over must, and must then commit.
+func (w *world) lastFailover() {
+	w.calm = true
+	clear(w.cut[:])
+	for _, s := range w.servers {
+		s.handover = nil
+		s.down = false
+	}
+	for range w.random.IntN(4) { // in which a learner may finish
+		w.settle()
+	}
+	w.rebuildServer()
+	for _, s := range w.servers {
+		if s.reign != nil {
+			s.crash()
+		}
+	}
+	if w.oneIn(2) {
+		p := w.anyProxy()
+		p.down = true
+		w.event("proxy stays down", p)
+	}
+	for _, i := range w.random.Perm(groupSize) {
+		if s := w.servers[i]; s.reign == nil && w.failOverTo(s) {
+			w.expectCommit(s)
+			return
+		}
+	}
+	w.counts["last failover has no safe heir"]++
+}
+
+func (w *world) failOverTo(s *server) bool {
+	isSafe := w.canSafelyTakeOver(s)
+	h := s.beginHandover()
+	for range patience {
+		if h.refusal == nil && !h.isReady() {
+			h.step()
+		}
+	}
+	if h.isReady() {
+		s.promote()
+		return true
+	}
+	if isSafe && !w.hasAbandonedHeir() {
+		w.fail("a safe failover to %s is refused: %v", s.name, h.refusal)
+	}
+	return false
+}
+
+// canSafelyTakeOver judges without package plan, from whole copies of the WAL.
+// Any two members have every commit that returned between them, and one that
+// has followed a higher ballot has all that the other has of those.
+func (w *world) canSafelyTakeOver(s *server) bool {
+	for i, p := range w.proxies {
+		q := w.proxies[(i+1)%groupSize]
+		if p.down || q.down || !p.isMember() || !q.isMember() {
+			continue
+		}
+		copies := []walCopy{s.walCopy}
+		if !q.log.overtakes(p.log) {
+			copies = append(copies, p.log.walCopy)
+		}
+		if !p.log.overtakes(q.log) {
+			copies = append(copies, q.log.walCopy)
+		}
+		if areOneLine(copies) {
+			return true
+		}
+	}
+	return false
+}
+
+// overtakes is false where the other log's timeline was reached with no ballot, and so may be the later.
+func (l *log) overtakes(other *log) bool {
+	return l.Followed > other.Followed && (other.Followed != 0 || other.history.Timeline == 1)
+}
+
+// areOneLine reports that one of some copies continues all the others.
+func areOneLine(copies []walCopy) bool {
+	return slices.ContainsFunc(copies, func(longest walCopy) bool {
+		return !slices.ContainsFunc(copies, func(c walCopy) bool { return !c.leadsTo(longest) })
+	})
+}
+
+// expectCommit brings the deposed primaries back in some histories, to compete with the heir.
+func (w *world) expectCommit(heir *server) {
+	if w.oneIn(2) {
+		for _, s := range w.servers {
+			s.down = false
+			s.write()
+			s.flush()
+		}
+	}
+	heir.write()
+	heir.flush()
+	for range patience {
+		w.settle()
+		if heir.reign.returned == heir.records {
+			w.event("last failover commits", heir)
+			return
+		}
+	}
+	able := 0
+	for _, p := range w.proxies {
+		if !p.down && !heir.contradicts(p) {
+			able++
+		}
+	}
+	if able < anyTwo.Need() {
+		w.event("proxy needs a new data_dir", heir)
+		return
+	}
+	w.fail("no commit returns on %s after the last failover", heir.name)
+}
+
+// contradicts reports that an heir was given a held tail which the old primary then
+// lost in a crash, and that a proxy has confirmed what that primary wrote instead.
+// Confirmed WAL never changes, so that proxy cannot follow the heir.
+func (s *server) contradicts(p *proxy) bool {
+	if p.log == nil {
+		return false
+	}
+	at := sharedLength(s.records, p.log.records)
+	return at < min(s.end(), p.log.confirmed) && strings.IndexByte(s.world.unflushed, s.records[at]) >= 0
+}
