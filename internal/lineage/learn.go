@@ -80,7 +80,8 @@ func (s Survey) Conclude() (highest ballot.Ballot, objection error) {
 		}
 	}
 	if !s.Upstream.Relays && highest > max(spent, s.Upstream.Ballot) {
-		return 0, fmt.Errorf("%s has ballot %s, of a handover that may have deposed %s", holder, highest, s.Upstream.Host)
+		return 0, fmt.Errorf("%s has ballot %s, of a handover that may have deposed %s",
+			holder, highest, s.Upstream.Host)
 	}
 	return highest, nil
 }
