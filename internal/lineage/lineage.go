@@ -89,16 +89,20 @@ func (l Lineage) Judge(c Candidate, severalHosts bool) error {
 	return nil
 }
 
+// IsAtFork reports that none of the log's own timeline is confirmed. Its confirmed
+// WAL then cannot tell twins apart: two promotions at one position, with one history file.
+func (l Lineage) IsAtFork() bool {
+	forks := l.History.Forks
+	return len(forks) > 0 && l.Confirmed <= forks[len(forks)-1].At
+}
+
 // isDeposedTwin reports the heir of an earlier handover whose history only seems to be the log's.
-// Until the log has a record of its timeline, no proof tells two promotions at one position apart.
-// After that, a later timeline with an old ballot is a standby that was promoted by hand.
+// Once the WAL can be compared, a later timeline with an old ballot is a standby that was promoted by hand.
 func (l Lineage) isDeposedTwin(c Candidate) bool {
 	if c.Claim() == 0 || c.Claim() >= l.Followed {
 		return false
 	}
-	forks := l.History.Forks
-	isAtFork := len(forks) > 0 && l.Confirmed <= forks[len(forks)-1].At
-	return isAtFork || c.History.Timeline == l.History.Timeline
+	return l.IsAtFork() || c.History.Timeline == l.History.Timeline
 }
 
 func (l Lineage) errOtherBranch(c Candidate) error {

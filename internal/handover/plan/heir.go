@@ -59,6 +59,9 @@ func (h Heir) mustCatch(ctx context.Context, proxies []*Proxy) (ahead []*Proxy, 
 func (h Heir) compare(ctx context.Context, p *Proxy) (lacks bool, conflict, err error) {
 	parting, haveParted := h.History.Parting(p.History)
 	end := min(h.Flushed, p.Confirmed)
+	if p.IsAtFork() { // so a recovered tail that differs need not be stale: the heir may be on a twin
+		end = min(h.Flushed, p.Vouched)
+	}
 	if haveParted {
 		end = min(end, parting)
 	}

@@ -121,6 +121,10 @@ func TestSource(t *testing.T) {
 			"different branches", true,
 		},
 		{
+			"a standby of a twin, and a proxy whose mark is at the fork", heirWith(second, "abcX"),
+			[]*Proxy{held(second, "abc|de")}, "must be rebuilt", true,
+		},
+		{
 			"the branch of the higher ballot", heirWith(first, "a"),
 			[]*Proxy{followedUnder(10, held(second, "abcdef")), followedUnder(20, held(sibling, "abX"))}, "abX", false,
 		},
