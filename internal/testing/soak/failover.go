@@ -5,8 +5,6 @@ import (
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // A condition is what a handover has to cope with, besides the loss of the primary.
@@ -60,7 +58,7 @@ func (f *failover) causeLag() {
 	f.pause(2 * time.Second)
 }
 
-// losePrimary ends with every proxy running.
+// losePrimary ends with every proxy running. Links stay broken, so that only the handover can feed an heir that lags.
 func (f *failover) losePrimary() {
 	if f.condition == silentPrimary {
 		f.inflict(f.isolatePrimary())
@@ -73,7 +71,7 @@ func (f *failover) losePrimary() {
 	}
 	// A proxy may have served WAL that it had not flushed, and so not acknowledged.
 	f.mayOvershoot = slices.ContainsFunc(f.members, func(m *member) bool { return !m.Running() })
-	f.revive([]*testbed.Link{f.heir.toSource}, f.old.Process)
+	f.revive(nil, f.old.Process)
 }
 
 func (f *failover) troubleVictim() {
