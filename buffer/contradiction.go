@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"bytes"
 	"fmt"
 
 	"go.uber.org/zap"
@@ -30,6 +31,9 @@ func (f *Feed) setAside(at lsn, p positions) error {
 	l := f.log
 	l.maintainMu.Lock()
 	defer l.maintainMu.Unlock()
+	if l.isSetAside(at, p.vouched()) { // and a crash came before the retraction
+		return nil
+	}
 	verdict := f.losses.Verdict
 	if verdict == Lost && !p.recoveredFlushed {
 		verdict = Unflushed
@@ -52,6 +56,31 @@ func (f *Feed) setAside(at lsn, p positions) error {
 	past, pending := l.splitLosses()
 	pending.Done = true
 	return l.storeLosses(append(past, *pending))
+}
+
+// isSetAside reports that the last loss has a whole copy of some of the log's WAL.
+func (l *Log) isSetAside(from, to lsn) bool {
+	past, pending := l.splitLosses()
+	if pending != nil || len(past) == 0 {
+		return false
+	}
+	loss := lossOf(past[len(past)-1])
+	if loss.From != from || loss.To < to {
+		return false
+	}
+	mismatch := l.writerReader.each(from, to, func(held []byte, at lsn) error {
+		file, err := l.fs.Open(loss.Directory()+"/"+l.History().SegmentFile(l.layout, at), disk.Read)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		kept := make([]byte, len(held))
+		if _, err := file.ReadAt(kept, l.layout.Offset(at)); err != nil || !bytes.Equal(kept, held) {
+			return errStop
+		}
+		return nil
+	})
+	return mismatch == nil
 }
 
 func (l *Log) copyAside(start lsn, loss Loss) error {

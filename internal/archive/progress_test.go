@@ -67,7 +67,10 @@ func TestEverySegmentIsArchivedOrReported(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		capped := seed%2 == 0
-		v := view{smallLayout, wal.History{Timeline: 1}, segment, segment, segment}
+		v := view{
+			layout: smallLayout, history: wal.History{Timeline: 1},
+			oldest: segment, sealed: segment, mark: segment,
+		}
 		p := progress{}.follow(v, time.Time{})
 		archived := map[string]bool{}
 		for step := 0; step < 40 || len(p.due(v, 1)) > 0; step++ {
@@ -113,5 +116,14 @@ func TestEverySegmentIsArchivedOrReported(t *testing.T) {
 		if len(missing) > 0 || (!capped && len(p.Gaps) > 0) || slices.ContainsFunc(v.history.Forks, lacksHistory) {
 			t.Fatalf("seed %d: missing %q; gaps %v; history %v", seed, missing, p.Gaps, v.history)
 		}
+	}
+}
+
+func TestProgressOnABranchSaysNothingOfItsNamesake(t *testing.T) {
+	history := wal.History{Timeline: 2, Forks: []wal.Fork{{Timeline: 1, At: 3 * segment}}}
+	v := view{layout: smallLayout, history: history, oldest: segment, sealed: 6 * segment, mark: 6 * segment, rewinds: 1}
+	p := progress{SystemID: 7, Timeline: 2, History: 2, Next: 5 * segment}.follow(v, time.Time{})
+	if p.Next != v.oldest || p.History != 0 {
+		t.Errorf("after a rewind, progress is %+v", p)
 	}
 }
