@@ -253,7 +253,8 @@ func (n *node) useTap() {
 		}
 	}
 	unsent := t.life.Records[len(t.life.Whole(t.next)):]
-	if len(unsent) == 0 {
+	// The first early bytes wait for a write of the mark.
+	if len(unsent) == 0 || (n.log.pos.onlyFlushed && !n.canTake(needMark)) {
 		return
 	}
 	last := unsent[n.random.IntN(min(4, len(unsent)))]

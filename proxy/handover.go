@@ -181,7 +181,8 @@ func resumeIfConfirmed(ctx context.Context, paused follow.Paused, log *store.Log
 // Join takes an operator's word for what a learner, or a proof, could not find out.
 func (h *handover) Join(log *store.Log) (outcome string, err error) {
 	wasLearner := log.State().Standing.IsLearner()
-	if !wasLearner && h.follower.Outage() == 0 { // a healthy proxy keeps its connection
+	isCutOff := h.follower.Outage() != 0
+	if !wasLearner && !isCutOff { // a healthy proxy keeps its connection
 		return "the proxy is a full member already", nil
 	}
 	if err := h.follower.WhilePaused(func(paused follow.Paused) error { return paused.Join(log) }); err != nil {
@@ -190,6 +191,9 @@ func (h *handover) Join(log *store.Log) (outcome string, err error) {
 	outcome = "the proxy trusts the next upstream whose WAL it cannot compare"
 	if wasLearner {
 		outcome = "the proxy acknowledges, and counts in handovers"
+		if isCutOff {
+			outcome += "; warning: it had no upstream, so it may lack commits, and a handover that counts it may lose them"
+		}
 	}
 	h.logger.Warn("joined by an operator", zap.String("outcome", outcome))
 	return outcome, nil

@@ -26,9 +26,12 @@ func TestClientsFollowTwoPromotions(t *testing.T) {
 
 	// The first primary lives on.
 	first.SQL(testbed.Insert)
+	replayEverything(standby, first)
+	toFirst.Stall() // or a background record could take the standby past the fork
 	replayEverything(second, first)
 	second.Promote()
 	proxy.WaitFor("timeline 2", func(s testbed.Status) bool { return s.Timeline == 2 && isStreaming(s) })
+	toFirst.Restore()
 	second.SQL(testbed.Insert)
 	requireSameData(bed, second, standby, third)
 

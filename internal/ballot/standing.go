@@ -70,7 +70,7 @@ func (s Standing) CheckFence(timeline uint32, b Ballot) error {
 func (s *Standing) Fence(timeline uint32, b Ballot) {
 	s.FencedTimeline = max(s.FencedTimeline, s.NewestTimeline, timeline)
 	if b == 0 {
-		s.Spent = s.Promise
+		s.abandon()
 	} else {
 		s.Promise = max(s.Promise, b)
 	}
@@ -84,7 +84,7 @@ func (s *Standing) SawTimeline(timeline uint32) {
 	s.NewestTimeline = timeline
 	if timeline > s.FencedTimeline {
 		s.FencedTimeline = 0
-		s.Spent = s.Promise
+		s.abandon()
 	}
 }
 
@@ -111,7 +111,15 @@ func (s *Standing) Entered(timeline uint32, heir Ballot) {
 // Resume lifts the fence, and abandons its ballot for good.
 func (s *Standing) Resume() {
 	s.FencedTimeline = 0
-	s.Spent = s.Promise
+	s.abandon()
+}
+
+// abandon spends an open promise, whichever note its heir may show.
+func (s *Standing) abandon() {
+	if s.Awaits() {
+		s.Promise = s.Promise.Lossy()
+		s.Spent = s.Promise
+	}
 }
 
 // Learned ends a learner's silence. highest is the highest ballot that it found,

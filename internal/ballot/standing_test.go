@@ -25,12 +25,12 @@ func TestABallotThatIsOverProvesNothing(t *testing.T) {
 		"resumed":                 (*Standing).Resume,
 		"fenced with no ballot":   func(s *Standing) { s.Fence(1, 0) },
 		"passed by a promotion":   func(s *Standing) { s.SawTimeline(2) },
-		"followed to its heir":    func(s *Standing) { s.Entered(2, 20) },
-		"followed to a later one": func(s *Standing) { s.Entered(2, 22) },
+		"followed to its heir":    func(s *Standing) { s.Entered(2, Ballot(20).Lossy()) },
+		"followed to a later one": func(s *Standing) { s.Entered(2, 40) },
 	} {
 		s := fencedUnder(20)
 		end(&s)
-		if s.Honours(20) || s.Awaits() || !s.Honours(30) {
+		if s.Honours(20) || s.Honours(Ballot(20).Lossy()) || s.Awaits() || !s.Honours(50) {
 			t.Errorf("%s: the proxy stands at %+v", name, s)
 		}
 	}

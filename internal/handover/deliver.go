@@ -34,6 +34,8 @@ type delivery struct {
 	// calledBack is set once a poor plan has had the proxies that were set aside asked again.
 	calledBack bool
 	link       link
+	// stalled is the last proxy from which the standby got nothing. An equal one is preferred.
+	stalled *proxy
 	// progressed is when the standby last flushed or replayed anything, or was given another proxy.
 	progressed time.Time
 	// replayedWhenFlushed is where replay stood when the standby first had everything.
@@ -117,6 +119,9 @@ func (d *delivery) makePlan(ctx context.Context) error {
 	if first > 0 {
 		d.active[0], d.active[first] = d.active[first], d.active[0]
 	}
+	if slices.Contains(d.active, d.stalled) {
+		d.active = append(d.without(d.stalled), d.stalled)
+	}
 	d.hasPlan = false
 	made, err := plan.Make(ctx, d.view.Heir, planned(d.active), d.need)
 	if err != nil {
@@ -159,6 +164,10 @@ func (d *delivery) feed(ctx context.Context) (obstacle string, err error) {
 		return "", &proxyError{proxy: from, cause: fmt.Errorf("the standby gets nothing from %s", from.host)}
 	case d.view.receiver.name != d.link.name && d.view.paused:
 		return "", errPaused
+	case time.Since(d.progressed) > stallLimit && d.stalled != from: // it still counts, but another may feed
+		d.stalled = from
+		d.hasPlan = false
+		return d.feed(ctx)
 	case d.view.receiver.name != d.link.name:
 		return obstacle + "; the standby has not connected to that proxy: " +
 			"its log says why, unless it is still replaying", nil

@@ -93,7 +93,9 @@ func prepare(options Options) (*handover, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--standby: %w", err)
 	}
-	h.standby = &standby{conninfo: options.Standby, host: host, idleLimit: options.Timeout + restoreTimeout}
+	h.standby = &standby{
+		conninfo: options.Standby, host: host, idleLimit: options.Timeout + restoreTimeout, onlyLooks: options.DryRun,
+	}
 	return h, nil
 }
 
@@ -111,6 +113,9 @@ func (h *handover) run(ctx context.Context) error {
 	view, err := h.standby.observe(ctx)
 	if err != nil {
 		return err
+	}
+	if view.promoted && h.DryRun {
+		return fmt.Errorf("--standby: %s is not in recovery", h.standby.host)
 	}
 	if view.promoted {
 		h.say("%s is not in recovery: there is nothing to hand over", h.standby.host)
@@ -140,7 +145,7 @@ func (h *handover) takeOver(ctx context.Context, reached []*proxy) error {
 	h.earlier = before.Ballot
 	timeline, promise := plan.NextFence(before.Heir, planned(reached), time.Now(), rand.Uint32())
 	fenced, err := h.gather(ctx, "fence", reached, h.fixedNeed, func(ctx context.Context, p *proxy) error {
-		if promise == 0 || !p.KnowsBallots {
+		if !p.KnowsBallots {
 			return p.ask(ctx, before.Layout, "FENCE", timeline)
 		}
 		return p.ask(ctx, before.Layout, "FENCE", timeline, promise)
@@ -155,7 +160,7 @@ func (h *handover) takeOver(ctx context.Context, reached []*proxy) error {
 	if err != nil {
 		return err
 	}
-	if err := h.seal(ctx, counted, promise); err != nil {
+	if err := h.seal(ctx, after, counted, promise); err != nil {
 		return err
 	}
 	h.warnOfPlainFences(fenced, promise, timeline, after)
@@ -165,8 +170,12 @@ func (h *handover) takeOver(ctx context.Context, reached []*proxy) error {
 }
 
 // seal leaves the ballot on the standby, and only then asks the proxies again.
-func (h *handover) seal(ctx context.Context, counted []*proxy, promise ballot.Ballot) error {
-	if err := h.showBallot(ctx, promise); err != nil {
+func (h *handover) seal(ctx context.Context, view standbyView, counted []*proxy, promise ballot.Ballot) error {
+	var lossless ballot.Ballot
+	if promise != 0 {
+		lossless = plan.Seal(promise, view.History, planned(counted))
+	}
+	if err := h.showBallot(ctx, lossless); err != nil {
 		return err
 	}
 	risks := len(h.risks)
@@ -177,7 +186,7 @@ func (h *handover) seal(ctx context.Context, counted []*proxy, promise ballot.Ba
 		return err
 	}
 	if len(h.risks) > risks {
-		if err := h.showBallot(ctx, promise); err != nil {
+		if err := h.showBallot(ctx, lossless); err != nil {
 			return err
 		}
 	}
@@ -186,13 +195,13 @@ func (h *handover) seal(ctx context.Context, counted []*proxy, promise ballot.Ba
 }
 
 // showBallot also tells the proxies whether to count what the standby lacks as lost.
-func (h *handover) showBallot(ctx context.Context, promise ballot.Ballot) error {
-	if promise == 0 {
+func (h *handover) showBallot(ctx context.Context, lossless ballot.Ballot) error {
+	if lossless == 0 {
 		return nil
 	}
-	h.unsealed = promise
-	if len(h.risks) > 0 {
-		h.unsealed = promise.Lossy()
+	h.unsealed = lossless
+	if len(h.risks) > 0 || h.need.OnTrust {
+		h.unsealed = lossless.Lossy()
 	}
 	return h.standby.setBallot(ctx, h.unsealed)
 }

@@ -103,8 +103,12 @@ func (r *roster) checkHistories(ctx context.Context, setup setup) error {
 		return err
 	}
 	if trial.Gap {
-		r.say("warning: the standby needs WAL from %s, and %s keeps it from %s; the rest must come from an archive",
+		gap := fmt.Errorf("the standby needs WAL from %s, and %s keeps it from %s; the rest must come from an archive",
 			view.Resumes(), trial.Source.Host, trial.Source.Oldest)
+		if r.DryRun && !setup.hasRestoreCommand {
+			return fmt.Errorf("%w, and it has no restore_command", gap)
+		}
+		r.say("warning: %v", gap)
 	}
 	if timeline := trial.Source.History.Timeline; timeline != view.History.Timeline && !setup.mayEnter(timeline) {
 		return r.risk(fmt.Errorf("the standby's recovery_target_timeline is %s, so it would not follow timeline %d",

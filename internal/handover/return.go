@@ -24,6 +24,8 @@ func (r *roster) checkReturn(ctx context.Context, setup setup) error {
 	members := slices.DeleteFunc(slices.Clone(r.active), func(p *proxy) bool { return !setup.rule.Names(p.Name) })
 	if len(members) == 0 {
 		members = r.active
+		r.say("warning: the standby's synchronous_standby_names names none of the proxies, " +
+			"so once it is promoted its commits will not wait for them")
 	} else {
 		wanted = min(len(members), setup.rule.Need())
 	}

@@ -19,8 +19,9 @@ type setup struct {
 	rule *quorum.Rule
 	name string
 	// target names the setting of a recovery target, if it has one.
-	target         string
-	targetTimeline string
+	target            string
+	targetTimeline    string
+	hasRestoreCommand bool
 	// fixed says why no setting can be changed, and fixedConninfo why primary_conninfo cannot.
 	fixed, fixedConninfo error
 }
@@ -32,10 +33,11 @@ const setupQuery = `select current_setting('synchronous_standby_names'), current
 	current_setting('allow_alter_system', true),
 	(select source from pg_settings where name = 'primary_conninfo'),
 	(select min(concat_ws(':', sourcefile, sourceline)) from pg_file_settings
-		where error <> 'setting could not be applied' and error !~ 'without restarting')`
+		where error <> 'setting could not be applied' and error !~ 'without restarting'),
+	current_setting('restore_command') <> ''`
 
 func (s *standby) readSetup(ctx context.Context) (setup, error) {
-	row, err := s.row(ctx, "reading its settings", setupQuery, 8)
+	row, err := s.row(ctx, "reading its settings", setupQuery, 9)
 	if err != nil {
 		return setup{}, err
 	}
@@ -46,10 +48,11 @@ func (s *standby) readSetup(ctx context.Context) (setup, error) {
 		return setup{}, fmt.Errorf("the standby's synchronous_standby_names: %w", err)
 	}
 	found := setup{
-		rule:           rule,
-		name:           cmp.Or(conninfo.ApplicationName(), clusterName, "walreceiver"),
-		targetTimeline: row[3],
-		target:         row[4],
+		rule:              rule,
+		name:              cmp.Or(conninfo.ApplicationName(), clusterName, "walreceiver"),
+		targetTimeline:    row[3],
+		target:            row[4],
+		hasRestoreCommand: row[8] == "t",
 	}
 	if allowAlterSystem == "off" {
 		found.fixed = errors.New("its allow_alter_system is off")

@@ -47,6 +47,8 @@ type standby struct {
 	changed bool
 	// fixed says why its settings cannot be changed, if they cannot.
 	fixed error
+	// onlyLooks is set for a dry run, which must not hold up a real handover.
+	onlyLooks bool
 }
 
 // standbyView is the standby at one moment.
@@ -89,6 +91,9 @@ func (s *standby) connect(ctx context.Context) error {
 	}
 	if _, err := s.query(ctx, "setting up the session", setup); err != nil {
 		return err
+	}
+	if s.onlyLooks {
+		return nil
 	}
 	lock := fmt.Sprintf("select pg_advisory_lock(%d)", lockKey)
 	if _, err := s.query(ctx, "waiting for another handover to end", lock); err != nil {

@@ -113,6 +113,15 @@ func (h History) Continues(earlier History) bool {
 	return h.Forks[n].Timeline == earlier.Timeline
 }
 
+// ForksSince counts the promotions that lead from an ancestor to this timeline. It is zero for any other timeline.
+func (h History) ForksSince(ancestor uint32) int {
+	first := slices.IndexFunc(h.Forks, func(fork Fork) bool { return fork.Timeline == ancestor })
+	if first < 0 {
+		return 0
+	}
+	return len(h.Forks) - first
+}
+
 // Parting is the position up to which two histories say that they are one. It
 // reports false if they never part. The WAL may yet show that they parted earlier.
 func (h History) Parting(other History) (at LSN, parted bool) {

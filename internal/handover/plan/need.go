@@ -17,6 +17,8 @@ type Need struct {
 	rule *quorum.Rule
 	// listed of them must be in the rule, and there must be total in all.
 	listed, total int
+	// OnTrust is set where --need is enough only if no silent proxy shares a name with another.
+	OnTrust bool
 }
 
 // Demand is all that decides the Need.
@@ -61,7 +63,7 @@ func (d Demand) Derive(reached []*Proxy) (Need, error) {
 		return Need{total: d.Asked}, fmt.Errorf("--need is %d, and the standby's synchronous_standby_names, %s, needs %d",
 			d.Asked, d.Rule, least)
 	}
-	return Need{rule: d.Rule, listed: least, total: d.Asked}, nil
+	return Need{rule: d.Rule, listed: least, total: d.Asked, OnTrust: d.Asked < needed(silent)}, nil
 }
 
 // unseenNames counts the rule's names that are neither the heir's nor those of a proxy that has answered.

@@ -53,3 +53,17 @@ func TestDerive(t *testing.T) {
 		}
 	}
 }
+
+func TestASilentProxyMayShareAName(t *testing.T) {
+	rule, err := quorum.Parse("walproxy")
+	if err != nil {
+		t.Fatal(err)
+	}
+	reached := named("walproxy")
+	if need, _ := (Demand{Rule: rule, Named: 2}).Derive(reached); need.MetBy(reached) {
+		t.Error("one of two meets the derived need")
+	}
+	if need, err := (Demand{Rule: rule, Named: 2, Asked: 1}).Derive(reached); !need.OnTrust || err != nil {
+		t.Errorf("--need 1 gives %+v, %v", need, err)
+	}
+}

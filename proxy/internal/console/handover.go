@@ -66,6 +66,11 @@ func (c *Console) fence(_ context.Context, log *store.Log, arguments []string) (
 		}
 	}
 	contents, err := c.Handover.Fence(log, uint32(timeline), promise)
+	// A handover that sends no ballot argument knows nothing of learners, and would count this one.
+	if err == nil && len(arguments) == 1 && contents.IsLearner() {
+		return table{}, pgserver.Errorf(pgerrcode.ObjectNotInPrerequisiteState,
+			"this proxy is fenced, but it is a learner, whose data_dir is new, so it does not count")
+	}
 	return fenceRow(contents), err
 }
 

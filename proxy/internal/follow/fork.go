@@ -33,9 +33,9 @@ type route struct {
 	heir ballot.Ballot
 }
 
-// verdict is what becomes of commits that the upstream lacks.
-func (r route) verdict() buffer.Verdict {
-	if r.heir.IsLossless() {
+// verdict is what becomes of commits that the upstream lacks, given the last timeline that it shares.
+func (r route) verdict(shared uint32) buffer.Verdict {
+	if r.heir.Excuses(r.upstream.History.ForksSince(shared)) {
 		return buffer.NoQuorum
 	}
 	return buffer.Lost
@@ -46,7 +46,7 @@ func (r route) verdict() buffer.Verdict {
 func (f *Follower) takeRoute(ctx context.Context, r route, shared uint32) error {
 	if at, isAncestor := r.log.History().Shared(shared); isAncestor {
 		at = min(at, r.log.State().Confirmed)
-		if err := f.recordLoss(r, at); err != nil {
+		if err := f.recordLoss(r, at, shared); err != nil {
 			return err
 		}
 		if err := r.log.Rewind(at, shared); err != nil {
@@ -69,7 +69,7 @@ func (f *Follower) takeRoute(ctx context.Context, r route, shared uint32) error 
 }
 
 func (f *Follower) fork(ctx context.Context, r route, at wal.LSN) error {
-	if err := f.recordLoss(r, at); err != nil {
+	if err := f.recordLoss(r, at, r.log.History().Timeline); err != nil {
 		return err
 	}
 	next := r.upstream.History.TimelineAt(at)
@@ -87,8 +87,8 @@ func (f *Follower) fork(ctx context.Context, r route, at wal.LSN) error {
 }
 
 // recordLoss fails if dropping the WAL from a position on needs an operator's word.
-func (f *Follower) recordLoss(r route, at wal.LSN) error {
-	loss, err := r.log.RecordLossAs(at, r.verdict())
+func (f *Follower) recordLoss(r route, at wal.LSN, shared uint32) error {
+	loss, err := r.log.RecordLossAs(at, r.verdict(shared))
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,8 @@ func (f *Follower) recordLoss(r route, at wal.LSN) error {
 
 // lossPolicy applies upstream.on_lost_commits, and halts the follower or lets it go on.
 func (f *Follower) lossPolicy(r route) buffer.LossPolicy {
-	return buffer.LossPolicy{Verdict: r.verdict(), Allow: func(loss buffer.Loss) error {
+	verdict := r.verdict(r.log.History().Timeline)
+	return buffer.LossPolicy{Verdict: verdict, Allow: func(loss buffer.Loss) error {
 		if loss.LostCommits() == 0 || f.settings.Get().Upstream.OnLostCommits != "halt" {
 			f.state.clearHalt()
 			return nil
