@@ -23,6 +23,8 @@ type Standing struct {
 	Spent Ballot `json:"spent,omitempty"`
 	// Followed is the ballot under which the log's timeline was reached, or zero if it had none.
 	Followed Ballot `json:"followed,omitempty"`
+	// LosslessSince, unless zero, is a timeline from which every promotion up to NewestTimeline was lossless.
+	LosslessSince uint32 `json:"lossless_since,omitempty"`
 
 	// Learning is set while a new log has yet to learn what the lost one may have promised.
 	Learning bool `json:"learning,omitempty"`
@@ -82,6 +84,7 @@ func (s *Standing) SawTimeline(timeline uint32) {
 		return
 	}
 	s.NewestTimeline = timeline
+	s.LosslessSince = 0
 	if timeline > s.FencedTimeline {
 		s.FencedTimeline = 0
 		s.abandon()

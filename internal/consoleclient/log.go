@@ -72,6 +72,7 @@ func parseReport(row Row) (lineage.Report, error) {
 		r.Promise = ballot.Ballot(p.number("promise", 63))
 		r.Spent = ballot.Ballot(p.number("spent", 63))
 		r.Followed = ballot.Ballot(p.number("followed", 63))
+		r.LosslessSince = uint32(p.number("lossless_since", 32))
 		r.Learning = row["learning"] == "true"
 		r.CatchUp = p.position("catch_up_lsn")
 		r.LastHost = row["last_host"]

@@ -34,6 +34,16 @@ func (c Candidate) Claim() ballot.Ballot {
 	return c.Ballot
 }
 
+// losslessSince is the timeline with which the streak of the host's ballot begins, or zero.
+func (c Candidate) losslessSince() uint32 {
+	forks := c.History.Forks
+	streak := min(c.Claim().Streak(), len(forks))
+	if streak == 0 {
+		return 0
+	}
+	return forks[len(forks)-streak].Timeline
+}
+
 // Examine asks a host who it is. A standby is not asked for its ballot, which
 // would put an error in its log at every probe.
 func Examine(ctx context.Context, conn *pgclient.Conn) (Candidate, error) {

@@ -135,6 +135,7 @@ func (l Lineage) Note(c Candidate) ballot.Standing {
 	standing := l.Standing
 	if l.IsHeir(c) {
 		standing.SawHeir(c.Claim(), c.History.Timeline)
+		standing.LosslessSince = c.losslessSince()
 	} else {
 		standing.SawTimeline(c.History.Timeline)
 	}

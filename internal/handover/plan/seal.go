@@ -19,9 +19,15 @@ func Seal(promise ballot.Ballot, heir wal.History, counted []*Proxy) ballot.Ball
 			return other.Followed != 0 && other.History.Continues(p.History)
 		})
 		if !p.IsLearner() && !isSpokenFor {
-			doubtful = max(doubtful, len(p.History.Forks)-p.Followed.Streak())
+			doubtful = max(doubtful, p.doubtfulForks())
 		}
 	}
 	promotions := len(heir.Forks) + 1
 	return promise.WithStreak(promotions - doubtful)
+}
+
+// doubtfulForks counts the proxy's forks up to the last one that may have lost commits.
+func (p *Proxy) doubtfulForks() int {
+	sure := max(p.Followed.Streak(), p.History.ForksSince(p.LosslessSince))
+	return len(p.History.Forks) - sure
 }

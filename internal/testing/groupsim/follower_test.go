@@ -144,7 +144,7 @@ func (p *proxy) takeRoute(route *stream, shared uint32) bool {
 	l := p.log
 	if at, isAncestor := l.history.Shared(shared); isAncestor {
 		at = min(at, l.confirmed)
-		p.recordLoss(route, at)
+		p.recordLoss(route, at, shared)
 		l.switchTo(l.ancestor(shared), at, 0)
 		p.world.event("proxy leaves a rival's branch", p)
 	}
@@ -162,7 +162,7 @@ func (p *proxy) takeRoute(route *stream, shared uint32) bool {
 }
 
 func (p *proxy) fork(route *stream, at wal.LSN) {
-	p.recordLoss(route, at)
+	p.recordLoss(route, at, p.log.history.Timeline)
 	next := route.upstream.History.TimelineAt(at)
 	var heir ballot.Ballot
 	if next == route.upstream.History.Timeline {
@@ -173,10 +173,10 @@ func (p *proxy) fork(route *stream, at wal.LSN) {
 }
 
 // recordLoss comes before the log drops its WAL from a position on.
-func (p *proxy) recordLoss(route *stream, at wal.LSN) {
+func (p *proxy) recordLoss(route *stream, at wal.LSN, shared uint32) {
 	switch {
 	case at >= p.log.vouched():
-	case route.heir.IsLossless():
+	case route.heir.Excuses(route.upstream.History.ForksSince(shared)):
 		p.world.event("WAL with no quorum is set aside", p)
 	case p.world.hasAbandonedHeir():
 		p.world.event("alarm follows an abandoned ballot", p)
@@ -216,7 +216,7 @@ func (p *proxy) store(flushed string) {
 		p.world.fail("%s streams from %s, which has another history", p.name, p.stream.server.name)
 	case same < l.end():
 		if !p.world.hasTap { // with one, the tail may never have been flushed, and does not count
-			p.recordLoss(p.stream, same)
+			p.recordLoss(p.stream, same, l.history.Timeline)
 		}
 		l.retract(same)
 		p.world.event("stale tail is retracted", p)

@@ -213,7 +213,7 @@ func (h *handover) recheck(fenced *plan.Proxy) error {
 }
 
 func (h *handover) showBallot() error {
-	h.standby.ballot = h.promise
+	h.standby.ballot = plan.Seal(h.promise, h.standby.history, h.pending)
 	h.sealing = true
 	h.active = nil
 	h.next = h.seal

@@ -164,7 +164,9 @@ func (w *world) resume() {
 
 // wouldAbandonHeir reports that a resume gives up the ballot of a server which has been promoted.
 func (w *world) wouldAbandonHeir(s ballot.Standing) bool {
-	return slices.ContainsFunc(w.reigns, func(r *reign) bool { return r.ballot > s.Spent && r.ballot <= s.Promise })
+	return slices.ContainsFunc(w.reigns, func(r *reign) bool {
+		return r.ballot > s.Spent && r.ballot <= s.Promise.Lossy()
+	})
 }
 
 // hasAbandonedHeir reports that a handover has gone on without a proxy that was resumed.

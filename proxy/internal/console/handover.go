@@ -45,6 +45,7 @@ func fenceRow(contents store.Contents) table {
 		{"promise", contents.Promise.String()},
 		{"spent", contents.Spent.String()},
 		{"followed", contents.Followed.String()},
+		{"lossless_since", contents.LosslessSince},
 		{"learning", strconv.FormatBool(contents.Learning)},
 		{"catch_up_lsn", contents.CatchUp.String()},
 		{"application_name", contents.Name},
