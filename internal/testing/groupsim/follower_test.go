@@ -53,7 +53,7 @@ func (p *proxy) examine(s *server) (c lineage.Candidate, ok bool) {
 }
 
 func (p *proxy) prove(s *server, c lineage.Candidate) (shared uint32, ok bool) {
-	ours := lineage.WAL{Layout: layout, Digest: p.log.digest, Witness: witness}
+	ours := lineage.WAL{Layout: layout, Digest: p.log.digest, Witness: p.log.witness}
 	shared, err := p.lineage().Prove(background, ours, c, s.digest)
 	if errors.Is(err, lineage.ErrUnproven) {
 		p.failedProof[s.id] = true
@@ -114,7 +114,7 @@ func (p *proxy) follow() {
 	}
 	c := s.candidate()
 	if p.log == nil { // its slot may be anywhere
-		p.createLog(s.upTo(p.world.between(1, s.flushed)))
+		p.createLog(s, p.world.between(0, s.flushed))
 	}
 	shared, proven := p.prove(s, c)
 	if !proven {
@@ -144,7 +144,9 @@ func (p *proxy) takeRoute(route *stream, shared uint32) bool {
 	l := p.log
 	if at, isAncestor := l.history.Shared(shared); isAncestor {
 		at = min(at, l.confirmed)
-		p.recordLoss(route, at, shared)
+		if !p.prepareSwitch(route, at, shared) {
+			return false
+		}
 		l.switchTo(l.ancestor(shared), at, 0)
 		p.world.event("proxy leaves a rival's branch", p)
 	}
@@ -156,13 +158,25 @@ func (p *proxy) takeRoute(route *stream, shared uint32) bool {
 		if !ended || at > l.confirmed {
 			return true
 		}
+		if !p.prepareSwitch(route, at, l.history.Timeline) {
+			return false
+		}
 		p.fork(route, at)
 	}
 	return false
 }
 
+// prepareSwitch reports false for a position that the log does not reach back to.
+func (p *proxy) prepareSwitch(route *stream, at wal.LSN, shared uint32) bool {
+	p.recordLoss(route, at, shared)
+	if at < p.log.oldest {
+		p.world.event("fork lies before a new log's start", p)
+		return false
+	}
+	return true
+}
+
 func (p *proxy) fork(route *stream, at wal.LSN) {
-	p.recordLoss(route, at, p.log.history.Timeline)
 	next := route.upstream.History.TimelineAt(at)
 	var heir ballot.Ballot
 	if next == route.upstream.History.Timeline {
@@ -208,10 +222,10 @@ func (p *proxy) receive() {
 
 func (p *proxy) store(flushed string) {
 	l := p.log
-	same := sharedLength(l.records, flushed)
+	same := l.oldest + sharedLength(l.records[l.oldest:], flushed[l.oldest:])
 	switch {
 	case same == wal.LSN(len(flushed)):
-		return
+		flushed += l.records[same:]
 	case same < l.confirmed:
 		p.world.fail("%s streams from %s, which has another history", p.name, p.stream.server.name)
 	case same < l.end():

@@ -96,6 +96,12 @@ func (h *handover) planned(p *proxy) *plan.Proxy {
 		}
 		return p.log.digest(ctx, r)
 	}
+	witness := func(ctx context.Context, before wal.LSN) (wal.Range, error) {
+		if !p.answers(h.standby.machine) {
+			return wal.Range{}, silentProxy{p.name}
+		}
+		return p.log.witness(ctx, before)
+	}
 	return &plan.Proxy{
 		Host:      p.name,
 		Report:    p.report(),
@@ -181,6 +187,14 @@ func (h *handover) feed(made plan.Plan) error {
 		return h.goOnWithout(made.Feeder.Name)
 	}
 	p := h.proxyOf(made.Feeder)
+	switch {
+	case made.Gap:
+		h.world.event("standby needs the archive", h)
+	case p.log.oldest > h.heir().Resumes():
+		h.world.fail("the feeder %s lacks the next WAL of %s", p.name, h.standby.name)
+	case made.Feeder != made.Source:
+		h.world.event("standby is fed by a second proxy", h)
+	}
 	end := p.log.confirmed
 	if made.Feeder == made.Source && p.log.end() > end {
 		end = p.log.end()

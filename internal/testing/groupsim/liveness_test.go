@@ -105,32 +105,46 @@ func (w *world) expectCommit(heir *server) {
 	heir.write()
 	heir.flush()
 	for range patience {
-		w.settle()
-		if heir.reign.returned == heir.records {
-			w.event("last failover commits", heir)
-			return
+		if w.isWhole(heir) {
+			break
 		}
+		w.settle()
 	}
 	able := 0
 	for _, p := range w.proxies {
-		if !p.down && !heir.contradicts(p) {
+		switch {
+		case p.down:
+		case p.needsNewDisk(heir):
+			w.event("proxy needs a new data_dir", p)
+		default:
 			able++
 		}
 	}
-	if able < anyTwo.Need() {
-		w.event("proxy needs a new data_dir", heir)
-		return
+	switch {
+	case able >= anyTwo.Need() && heir.reign.returned != heir.records:
+		w.fail("no commit returns on %s after the last failover", heir.name)
+	case able == groupSize && !w.isWhole(heir):
+		w.fail("a proxy does not become a member that follows %s", heir.name)
+	case able >= anyTwo.Need():
+		w.event("last failover commits", heir)
 	}
-	w.fail("no commit returns on %s after the last failover", heir.name)
 }
 
-// contradicts reports that an heir was given a held tail which the old primary then
-// lost in a crash, and that a proxy has confirmed what that primary wrote instead.
-// Confirmed WAL never changes, so that proxy cannot follow the heir.
-func (s *server) contradicts(p *proxy) bool {
+// isWhole reports that every proxy which is up is a member, and has acknowledged all of a primary's WAL.
+func (w *world) isWhole(primary *server) bool {
+	return !slices.ContainsFunc(w.proxies[:], func(p *proxy) bool {
+		return !p.down && (!p.isMember() || primary.reports[p.index].Flush != primary.end())
+	})
+}
+
+// needsNewDisk reports the two ways in which a log cannot follow an heir. It began
+// beyond the fork. Or the heir was given a held tail which the old primary then lost
+// in a crash, and the log has confirmed what that primary wrote instead.
+func (p *proxy) needsNewDisk(heir *server) bool {
 	if p.log == nil {
 		return false
 	}
-	at := sharedLength(s.records, p.log.records)
-	return at < min(s.end(), p.log.confirmed) && strings.IndexByte(s.world.unflushed, s.records[at]) >= 0
+	at := sharedLength(heir.records, p.log.records)
+	differs := at < min(heir.end(), p.log.confirmed)
+	return differs && (at < p.log.oldest || strings.IndexByte(p.world.unflushed, heir.records[at]) >= 0)
 }

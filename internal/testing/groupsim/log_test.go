@@ -13,14 +13,16 @@ import (
 type log struct {
 	walCopy
 	ballot.Standing
+	// oldest is where a new log began. It has records before there only for the checks to read.
+	oldest                                        wal.LSN
 	mark, confirmed, durable, recovered, released wal.LSN
 	lastHost                                      string
 }
 
 func (l *log) String() string {
-	return fmt.Sprintf("%s confirmed %d vouched %d newest %d fenced %d promise %s spent %s followed %s "+
+	return fmt.Sprintf("%s from %d confirmed %d vouched %d newest %d fenced %d promise %s spent %s followed %s "+
 		"learning %t catch-up %d",
-		l.walCopy, uint64(l.confirmed), uint64(l.vouched()), l.NewestTimeline, l.FencedTimeline,
+		l.walCopy, uint64(l.oldest), uint64(l.confirmed), uint64(l.vouched()), l.NewestTimeline, l.FencedTimeline,
 		short(l.Promise), short(l.Spent), short(l.Followed), l.Learning, uint64(l.CatchUp))
 }
 
@@ -37,8 +39,19 @@ func (l *log) lineage() lineage.Lineage {
 }
 
 // witness is the last record before a position.
-func witness(_ context.Context, before wal.LSN) (wal.Range, error) {
-	return wal.Range{From: max(before, 1) - 1, To: before}, nil
+func (l *log) witness(_ context.Context, before wal.LSN) (wal.Range, error) {
+	before = min(before, l.end())
+	if before <= l.oldest {
+		return wal.Range{}, nil
+	}
+	return wal.Range{From: before - 1, To: before}, nil
+}
+
+func (l *log) digest(ctx context.Context, r wal.Range) (string, error) {
+	if r.From < l.oldest {
+		return "", nil
+	}
+	return l.walCopy.digest(ctx, r)
 }
 
 // amend stores a new standing. A release ends with its fence.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/lineage"
+	"github.com/walproxy/walproxy/internal/wal"
 )
 
 // proxy is one `walproxy run`. This file has its life, and the commands of proxy/handover.go.
@@ -27,11 +28,15 @@ func (p *proxy) String() string {
 	return fmt.Sprintf("%s: %s", p.name, p.log)
 }
 
-func (p *proxy) createLog(start walCopy) {
+// createLog begins with the segment that holds a position of a server's.
+func (p *proxy) createLog(s *server, at wal.LSN) {
+	timeline := s.history.TimelineAt(at)
+	oldest := layout.SegmentStart(at)
 	p.log = &log{
-		walCopy:   start,
-		Standing:  ballot.Standing{NewestTimeline: start.history.Timeline, Learning: true},
-		confirmed: start.end(),
+		walCopy:   walCopy{history: s.ancestor(timeline), records: s.records[:oldest]},
+		Standing:  ballot.Standing{NewestTimeline: timeline, Learning: true},
+		oldest:    oldest,
+		confirmed: oldest,
 	}
 	p.log.storeMark()
 }
@@ -49,6 +54,7 @@ func (p *proxy) report() lineage.Report {
 		Lineage:      p.log.lineage(),
 		Instance:     p.name,
 		Name:         p.name,
+		Oldest:       p.log.oldest,
 		Vouched:      p.log.vouched(),
 		Received:     p.log.end(),
 		KnowsBallots: true,

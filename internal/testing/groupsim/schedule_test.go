@@ -97,7 +97,7 @@ func (w *world) takeProxyStep() { proxySteps[w.random.IntN(len(proxySteps))](w.a
 func (w *world) replicate() {
 	s := w.anyServerThat(func(s *server) bool { return s.reign == nil })
 	p := w.anyProxy()
-	if s != nil && p.answers(s.machine) {
+	if s != nil && p.answers(s.machine) && p.log.oldest <= s.end() {
 		s.streamFrom(p, p.log.confirmed)
 	}
 }

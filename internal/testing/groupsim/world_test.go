@@ -68,7 +68,7 @@ func newWorld(seed uint64, counts tally) *world {
 			flushed: start.end(),
 		}
 		w.proxies[i] = &proxy{world: w, machine: machine{name: "PQR"[i : i+1], id: groupSize + i}, index: i}
-		w.proxies[i].createLog(start)
+		w.proxies[i].createLog(w.servers[i], 0)
 		w.proxies[i].log.Join()
 	}
 	w.servers[0].beginReign()
