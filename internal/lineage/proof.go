@@ -73,6 +73,10 @@ func (w WAL) CompareRange(ctx context.Context, theirs Digest, r wal.Range) (Verd
 // histories must part at an earlier fork.
 func (l Lineage) Prove(ctx context.Context, ours WAL, c Candidate, theirs Digest) (shared uint32, err error) {
 	mayLeave := l.IsHeir(c) && l.mayLeaveTimeline()
+	// Another ballot on the log's timeline is a twin's, though at the fork the WAL cannot show that.
+	if mayLeave && l.Followed != 0 && l.IsAtFork() && c.History.Timeline == l.History.Timeline {
+		l = l.parent()
+	}
 	for {
 		refusal, err := l.proveTimeline(ctx, ours, c, theirs)
 		if err != nil {

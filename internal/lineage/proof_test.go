@@ -36,6 +36,8 @@ func TestProve(t *testing.T) {
 	plain.Entered(2, 0)
 	fenced := plain
 	fenced.Fence(2, 30)
+	atFork := Lineage{SystemID: 7, History: child, Confirmed: 4}
+	atFork.Entered(2, 10)
 	returning := plain
 	returning.LastHost = Candidate{}.Host.String()
 
@@ -55,6 +57,7 @@ func TestProve(t *testing.T) {
 		"the last host, which lacks the WAL":  {returning, child, 0, "______g", 2},
 		"a ballot of unknown age":             {plain, child, 30, "abcdXYZ", 0},
 		"an heir with the same name":          {fenced, child, 30, "abcdXYZ", 1},
+		"a twin, for a log at its fork":       {atFork, child, 30, "abcdXYZ", 1},
 		"an heir of another branch":           {fenced, rival, 30, "abcWXYZ", 1},
 		"an heir that differs on every level": {fenced, child, 30, "TUVWXYZ", 0},
 	} {

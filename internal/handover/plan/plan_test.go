@@ -129,6 +129,10 @@ func TestSource(t *testing.T) {
 			[]*Proxy{followedUnder(10, held(second, "abcdef")), followedUnder(20, held(sibling, "abX"))}, "abX", false,
 		},
 		{
+			"a new log that has yet to reach its fork", heirWith(first, "a"),
+			[]*Proxy{followedUnder(0, held(first, "abc")), followedUnder(20, held(second, "a"))}, "abc", false,
+		},
+		{
 			"a minority's WAL from before a handover", heirWith(second, "abcd"),
 			[]*Proxy{followedUnder(0, held(first, "abcXYZ")), followedUnder(20, held(second, "abcde"))}, "abcde", false,
 		},
