@@ -201,7 +201,9 @@ func (h *handover) feed(made plan.Plan) error {
 		p.log.released = end
 		h.world.event("held tail is released", p)
 	}
-	h.standby.streamFrom(p, end)
+	if !h.standby.streamFrom(p, end) { // and so it stalls
+		return h.goOnWithout(p.name)
+	}
 	return nil
 }
 

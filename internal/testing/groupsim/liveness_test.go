@@ -120,10 +120,13 @@ func (w *world) expectCommit(heir *server) {
 			able++
 		}
 	}
+	// Only once several disks are replaced can a server show a ballot that no proxy has heard of.
+	// A learner then rightly waits for `join`.
+	isForgotten := slices.ContainsFunc(w.servers[:], func(s *server) bool { return s.ballot > heir.ballot })
 	switch {
 	case able >= anyTwo.Need() && heir.reign.returned != heir.records:
 		w.fail("no commit returns on %s after the last failover", heir.name)
-	case able == groupSize && !w.isWhole(heir):
+	case able == groupSize && !isForgotten && !w.isWhole(heir):
 		w.fail("a proxy does not become a member that follows %s", heir.name)
 	case able >= anyTwo.Need():
 		w.event("last failover commits", heir)

@@ -74,19 +74,19 @@ func (s *server) hear(p *proxy, flush wal.LSN) {
 	}
 }
 
-// streamFrom gives a standby some of a proxy's WAL up to a position, if that continues its own.
-func (s *server) streamFrom(p *proxy, end wal.LSN) {
+// streamFrom gives a standby some of a proxy's WAL up to a position.
+// It reports false if that does not continue the standby's.
+func (s *server) streamFrom(p *proxy, end wal.LSN) bool {
 	offered := walCopy{history: p.log.history, records: p.log.records[:end]}
 	if !s.leadsTo(offered) {
-		return
+		return false
 	}
-	end = s.world.deliveredOf(s.end(), end)
-	if end == s.end() {
-		return
+	if got := s.world.deliveredOf(s.end(), end); got > s.end() {
+		s.walCopy = offered.upTo(got)
+		s.flushed = got
+		s.world.event("standby streams", s)
 	}
-	s.walCopy = offered.upTo(end)
-	s.flushed = s.end()
-	s.world.event("standby streams", s)
+	return true
 }
 
 // promote takes the timeline after its own or, as with a shared archive, one that nobody has used.
