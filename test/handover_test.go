@@ -2,6 +2,7 @@ package test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -87,16 +88,18 @@ func TestHandoverReleasesToOneStandbyAndResumeProvesIt(t *testing.T) {
 	bed := parallelBed(t)
 	h := holdCommitForAdmin(bed)
 
-	if output := mustHandOver(bed, h.standby, h.proxy); strings.Contains(output, "pointed") {
-		t.Errorf("a standby behind the proxy needs no new settings:\n%s", output)
+	output := mustHandOver(bed, h.standby, h.proxy)
+	oneTimeName := regexp.MustCompile(`walproxy_handover_\w+`).FindString(output)
+	if oneTimeName == "" {
+		t.Fatalf("the held tail went to no one-time name:\n%s", output)
 	}
 	h.waitForHeldRow(h.standby)
 	h.watcher.Ping()
-	if h.watcher.Revealed > h.flushed || bed.Connect(h.proxy).Position() > h.flushed {
+	if h.watcher.Revealed > h.flushed || bed.Connect(h.proxy, "application_name=standby").Position() > h.flushed {
 		t.Errorf("another client has learnt of WAL beyond %s", h.flushed)
 	}
-	bed.Run("psql", "-Xc", "IDENTIFY_SYSTEM",
-		testbed.Conninfo(h.proxy, "replication=true", "application_name=standby", "target_session_attrs=read-write"))
+	bed.Run("psql", "-Xc", "IDENTIFY_SYSTEM", testbed.Conninfo(h.proxy,
+		"replication=true", "application_name="+oneTimeName, "target_session_attrs=read-write"))
 	_, err := bed.TryRun("psql", "-Xc", "IDENTIFY_SYSTEM",
 		testbed.Conninfo(h.proxy, "replication=true", "target_session_attrs=read-write"))
 	requireFailure(bed, err, "read-only")

@@ -10,7 +10,7 @@ import (
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
-// patroniConfig is the recipe in docs/failover.md, with what a quick cluster on one host needs besides.
+// patroniConfig is the recipe in docs/group.md, with what a quick cluster on one host needs besides.
 const patroniConfig = `
 scope: main
 name: {name}

@@ -70,14 +70,14 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 	replayEverything(heir, primary)
 	link.Cut()
 
-	for range 5 {
+	for range 4 {
 		primary.SQL(testbed.Insert)
 	}
 	primary.SQL("begin; " + testbed.Insert + "; rollback")
 	primary.SQL("select pg_switch_wal()")
 	primary.SQL("begin; savepoint a; " + testbed.Insert + "; savepoint b; " + testbed.Insert + "; commit")
-	primary.SQL("begin; " + testbed.Insert + "; prepare transaction 'seventh'")
-	primary.SQL("commit prepared 'seventh'")
+	primary.SQL("begin; " + testbed.Insert + "; prepare transaction 'counts twice'")
+	primary.SQL("commit prepared 'counts twice'")
 	end := primary.Flushed()
 	want := primary.Digest()
 	for _, proxy := range []*testbed.Proxy{following, halting, rescuing} {
@@ -107,7 +107,7 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 	loss := following.Status().Losses[0]
 	dump := bed.Run("pg_waldump", "--path", loss.Directory, "--timeline=1",
 		"--start", loss.From.String(), "--end", loss.To.String(), "--rmgr=Transaction")
-	if strings.Count(dump, "desc: COMMIT") != 7 {
+	if strings.Count(dump, "desc: COMMIT")+strings.Count(dump, "desc: PREPARE") != 7 {
 		t.Errorf("want seven commits in %+v:\n%s", loss, dump)
 	}
 
@@ -122,7 +122,10 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 		t.Errorf("got %q, %v", output, err)
 	}
 	toHeir.Restore()
-	requireSeven(halting, 2, isStreaming)
+	accepted := halting.WaitFor("timeline 2", func(s testbed.Status) bool { return s.Timeline == 2 && isStreaming(s) })
+	if accepted.LostCommits != 0 || len(accepted.Losses) != 1 || accepted.Losses[0].Commits != 7 {
+		t.Errorf("want an accepted loss on record, and no longer counted: %+v", accepted)
+	}
 
 	// A halted proxy can still save them, on a standby that has not followed the heir.
 	heir.SQL(testbed.Insert)
@@ -131,16 +134,12 @@ func TestSevenLostCommitsAreReportedAsSeven(t *testing.T) {
 	_, err = tryHandover(bed, heir, []testbed.Endpoint{rescuing})
 	requireFailure(bed, err, "it left timeline 1 at .*nothing was fenced")
 	heir.Kill()
-	if output := mustHandOver(bed, spare, rescuing); !strings.Contains(output, "the fence is on timeline 2") {
-		t.Errorf("want a warning that the promotion may not lift the fence:\n%s", output)
-	}
+	mustHandOver(bed, spare, rescuing)
 	spare.Promote()
 	if got := spare.Digest(); got != want {
 		t.Errorf("the spare has %s, and the primary had %s", got, want)
 	}
-	_, err = rescuing.CLI("resume")
-	bed.Must(err)
-	if s := rescuing.CatchUp(spare); s.Timeline != 2 {
-		t.Errorf("want the spare's timeline 2: %+v", s)
+	if s := rescuing.CatchUp(spare); s.Timeline != 2 || s.LostCommits != 0 {
+		t.Errorf("want the spare's timeline 2, and nothing lost: %+v", s)
 	}
 }
