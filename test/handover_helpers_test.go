@@ -49,10 +49,11 @@ func requireFenced(bed *testbed.Bed, want bool, proxies ...*testbed.Proxy) {
 	}
 }
 
-// standbySettings is all that a handover could leave changed, on disk and in force.
+// standbySettings is all that a handover could leave changed, on disk and in force, besides its ballot.
 func standbySettings(standby *testbed.Postgres) string {
-	return standby.SQL(`select name, setting from pg_file_settings where sourcefile like '%auto.conf' union all
-		select name, setting from pg_settings
+	return standby.SQL(`select name, setting from pg_file_settings
+		where sourcefile like '%auto.conf' and name <> 'walproxy.ballot'
+		union all select name, setting from pg_settings
 		where name in ('primary_conninfo', 'primary_slot_name', 'recovery_min_apply_delay', 'log_min_messages')
 		order by 1, 2`)
 }

@@ -346,6 +346,9 @@ func TestHandoverRestoresSettingsHoweverItEnds(t *testing.T) {
 		t.Errorf("want exit status 1:\n%s", terminated.Log())
 	}
 	requireRestored("SIGTERM")
+	if shown := member.SQL("select current_setting('walproxy.ballot', true)"); shown != "" {
+		t.Errorf("handovers that failed have left the ballot %s", shown)
+	}
 
 	start("killed").Kill()
 	start("killed again").Kill()
