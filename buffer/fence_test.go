@@ -73,6 +73,8 @@ func TestWALKeptOnlyForAReleaseIsNotVouchedFor(t *testing.T) {
 
 func TestPruningWaitsForAFence(t *testing.T) {
 	f := startFixture(t)
+	f.write(50, 1)
+	f.hint() // the first early bytes store the mark, which must stay behind here
 	f.write(2500, 1)
 	f.send()
 	f.must(f.flushLane(0))
