@@ -99,11 +99,11 @@ func (l Lineage) IsAtFork() bool {
 // isDeposedTwin reports the heir of an earlier handover whose history only seems to be the log's.
 // Once the WAL can be compared, a later timeline with an old ballot is a standby that was promoted by hand.
 func (l Lineage) isDeposedTwin(c Candidate) bool {
-	if c.Claim() == 0 || c.Claim() >= l.Followed {
-		return false
-	}
-	return l.IsAtFork() || c.History.Timeline == l.History.Timeline
+	return l.outranks(c) && (l.IsAtFork() || c.History.Timeline == l.History.Timeline)
 }
+
+// outranks reports a candidate that shows the ballot of an earlier handover than the log's.
+func (l Lineage) outranks(c Candidate) bool { return c.Claim() != 0 && c.Claim() < l.Followed }
 
 func (l Lineage) errOtherBranch(c Candidate) error {
 	return fmt.Errorf("%s is on a timeline %d whose history lacks this proxy's timeline %d",

@@ -112,10 +112,17 @@ func (l Lineage) proveTimeline(ctx context.Context, ours WAL, c Candidate, their
 		theirEnd = c.Flushed
 	}
 	end := min(l.Confirmed, theirEnd)
-	verdict, err := ours.Compare(ctx, theirs, end)
+	witness, err := ours.Witness(ctx, end)
+	if err != nil {
+		return nil, err
+	}
+	verdict, err := ours.CompareRange(ctx, theirs, witness)
 	switch {
 	case err != nil:
 		return nil, err
+	case witness.From == witness.To && l.outranks(c): // it may descend from a twin
+		return nil, fmt.Errorf("%s %w: it shows an earlier ballot, and the proxy has no WAL before %s to compare",
+			c.Host, ErrUnproven, end)
 	case verdict == Differs:
 		return fmt.Errorf("%s %w: its WAL differs from this proxy's before %s: "+
 			"it has another history under the same timeline", c.Host, ErrUnproven, end), nil

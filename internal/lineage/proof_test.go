@@ -79,3 +79,14 @@ func TestAFailedReadProvesNothing(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAnEarlierBallotNeedsAWitness(t *testing.T) {
+	ours := Lineage{SystemID: 7, History: child, Confirmed: 6}
+	ours.Entered(2, 30)
+	newLog := textWAL("______")
+	newLog.Witness = func(context.Context, wal.LSN) (wal.Range, error) { return wal.Range{}, nil }
+	host := heirAt(descendant(child, 3, 6), 20)
+	if _, err := ours.Prove(t.Context(), newLog, host, textDigest("abcdXYZ")); !errors.Is(err, ErrUnproven) {
+		t.Errorf("got %v", err)
+	}
+}

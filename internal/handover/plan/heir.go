@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/lineage"
@@ -50,6 +51,9 @@ func (h Heir) mustCatch(ctx context.Context, proxies []*Proxy) (ahead []*Proxy, 
 			conflict = cmp.Or(conflict, fmt.Errorf("the standby cannot take the WAL of %s: %w", p.Host, reason))
 		case lacks:
 			ahead = append(ahead, p)
+		case p.isBlank() && !slices.ContainsFunc(proxies, p.isBorneOutBy):
+			conflict = cmp.Or(conflict,
+				fmt.Errorf("%s has no WAL by which to tell the standby's timeline from a rival's", p.Host))
 		}
 	}
 	return ahead, conflict, nil

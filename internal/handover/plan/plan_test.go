@@ -133,6 +133,14 @@ func TestSource(t *testing.T) {
 			[]*Proxy{followedUnder(0, held(first, "abc")), followedUnder(20, held(second, "a"))}, "abc", false,
 		},
 		{
+			"an empty log, and a standby that may be a twin's", heirWith(second, "abcX"),
+			[]*Proxy{followedUnder(20, held(second, "____")), followedUnder(20, held(second, "abc"))}, "no WAL by", true,
+		},
+		{
+			"an empty log beside one that can be compared", heirWith(second, "abcd"),
+			[]*Proxy{followedUnder(20, held(second, "____")), followedUnder(20, held(second, "abcd"))}, "", false,
+		},
+		{
 			"a minority's WAL from before a handover", heirWith(second, "abcd"),
 			[]*Proxy{followedUnder(0, held(first, "abcXYZ")), followedUnder(20, held(second, "abcde"))}, "abcde", false,
 		},

@@ -68,6 +68,16 @@ func (p *Proxy) isOvertakenBy(other *Proxy) bool {
 	return p.Followed != 0 || isAncestor
 }
 
+// isBlank reports a new log that may have acknowledged an heir's WAL, and holds none of it.
+func (p *Proxy) isBlank() bool {
+	return p.Followed != 0 && !p.IsLearner() && !p.IsAtFork() && p.Confirmed == p.Oldest
+}
+
+// isBorneOutBy reports that other has confirmed WAL of p's timeline, or of a later one.
+func (p *Proxy) isBorneOutBy(other *Proxy) bool {
+	return other.History.Continues(p.History) && !other.IsAtFork() && other.Confirmed > other.Oldest
+}
+
 // vouchesBeyond reports whether a whole record after a position may have been acknowledged.
 // A promotion leaves the first pages of a record behind, however many, and loses nothing by that.
 func (p *Proxy) vouchesBeyond(ctx context.Context, at wal.LSN) (bool, error) {
