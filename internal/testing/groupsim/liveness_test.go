@@ -67,6 +67,10 @@ func (w *world) canSafelyTakeOver(s *server) bool {
 		if p.down || q.down || !p.isMember() || !q.isMember() {
 			continue
 		}
+		// An empty log says how far the standby must be, and cannot say on which twin.
+		if (p.log.isEmpty() || q.log.isEmpty()) && !p.log.hasOwnRecord(q.log) && !q.log.hasOwnRecord(p.log) {
+			continue
+		}
 		copies := []walCopy{s.walCopy}
 		if !q.log.overtakes(p.log) {
 			copies = append(copies, p.log.walCopy)
@@ -79,6 +83,16 @@ func (w *world) canSafelyTakeOver(s *server) bool {
 		}
 	}
 	return false
+}
+
+// isEmpty reports a log that began beyond an heir's fork, and has confirmed nothing since.
+func (l *log) isEmpty() bool {
+	return l.Followed != 0 && l.confirmed == l.oldest && !l.lineage().IsAtFork()
+}
+
+// hasOwnRecord reports that a log keeps a confirmed record of its own timeline, which continues another log's.
+func (l *log) hasOwnRecord(other *log) bool {
+	return l.history.Continues(other.history) && l.confirmed > l.oldest && !l.lineage().IsAtFork()
 }
 
 // overtakes is false where the other log's timeline was reached with no ballot, and so may be the later.
@@ -141,13 +155,16 @@ func (w *world) isWhole(primary *server) bool {
 }
 
 // needsNewDisk reports the two ways in which a log cannot follow an heir. It began
-// beyond the fork. Or the heir was given a held tail which the old primary then lost
-// in a crash, and the log has confirmed what that primary wrote instead.
+// beyond the fork. Or an heir was given a held tail which the old primary then lost
+// in a crash, and only one of the two has what that primary wrote instead.
 func (p *proxy) needsNewDisk(heir *server) bool {
 	if p.log == nil {
 		return false
 	}
 	at := sharedLength(heir.records, p.log.records)
-	differs := at < min(heir.end(), p.log.confirmed)
-	return differs && (at < p.log.oldest || strings.IndexByte(p.world.unflushed, heir.records[at]) >= 0)
+	if at >= min(heir.end(), p.log.confirmed) {
+		return false
+	}
+	wasLost := func(record byte) bool { return strings.IndexByte(p.world.unflushed, record) >= 0 }
+	return at < p.log.oldest || wasLost(heir.records[at]) || wasLost(p.log.records[at])
 }
