@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/backoff"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -52,6 +53,9 @@ func (r *roster) checkReturn(ctx context.Context, setup setup) error {
 // problemsOfReturn has a sentence for each proxy that could not stream from the standby.
 func (r *roster) problemsOfReturn(ctx context.Context, members []*proxy) (problems []string, err error) {
 	names := knock(ctx, members)
+	if r.DryRun { // a real handover only warns, and must not be kept waiting
+		r.standby.awaitVisitors(ctx, names)
+	}
 	visitors, slots, freeSlots, err := r.standby.readRoom(ctx)
 	if err != nil {
 		return nil, err
@@ -98,6 +102,18 @@ func knock(ctx context.Context, members []*proxy) (names []string) {
 		}
 	}
 	return names
+}
+
+// awaitVisitors gives slow logins time to arrive. An error is left for the next query to meet.
+func (s *standby) awaitVisitors(ctx context.Context, names []string) {
+	deadline := time.Now().Add(knockPatience)
+	for time.Now().Before(deadline) {
+		visitors, _, _, err := s.readRoom(ctx)
+		isAbsent := func(name string) bool { return !slices.Contains(visitors, name) }
+		if err != nil || !slices.ContainsFunc(names, isAbsent) || !backoff.Sleep(ctx, pollInterval) {
+			return
+		}
+	}
 }
 
 func oneTimeWord() string { return strings.ToLower(rand.Text()[:10]) }
