@@ -19,6 +19,11 @@ type Status struct {
 	RetractedBytes int64    `json:"retracted_bytes"`
 	LostCommits    int64    `json:"lost_commits"`
 
+	Ballot   uint64 `json:"ballot,string"`
+	Promise  uint64 `json:"promise,string"`
+	Learner  bool   `json:"learner"`
+	Learning string `json:"learning"` // what a learner waits for
+
 	Upstream PeerStatus     `json:"upstream"`
 	Tap      PeerStatus     `json:"tap"`
 	Clients  []ClientStatus `json:"clients"`
@@ -105,7 +110,9 @@ type IOStatus struct {
 type LossStatus struct {
 	From      Position `json:"from_lsn"`
 	To        Position `json:"to_lsn"`
+	Commits   int64    `json:"commits"`
 	Directory string   `json:"directory"`
+	Verdict   string   `json:"verdict"` // why the commits do not count as lost
 }
 
 // Position is an LSN that JSON spells as X/X. An empty one is zero.

@@ -3,6 +3,7 @@ package testbed
 import (
 	"bytes"
 	"maps"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -156,3 +157,10 @@ func (b *Bed) Proxy(name string, upstream Endpoint, opts ...Option) *Proxy {
 
 // WALDir returns the directory that holds the proxy's segments.
 func (p *Proxy) WALDir() string { return filepath.Join(p.DataDir, "wal") }
+
+// LoseDisk kills the proxy and removes its data_dir. Its next start is with an empty one.
+func (p *Proxy) LoseDisk() {
+	p.bed.Helper()
+	p.Kill()
+	p.bed.Must(os.RemoveAll(p.DataDir))
+}
