@@ -134,7 +134,8 @@ func TestSource(t *testing.T) {
 		},
 		{
 			"an empty log, and a standby that may be a twin's", heirWith(second, "abcX"),
-			[]*Proxy{followedUnder(20, held(second, "____")), followedUnder(20, held(second, "abc"))}, "no WAL by", true,
+			[]*Proxy{followedUnder(20, held(second, "____")), followedUnder(20, held(second, "abc"))},
+			"no WAL by", true,
 		},
 		{
 			"an empty log beside one that can be compared", heirWith(second, "abcd"),

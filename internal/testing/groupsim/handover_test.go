@@ -190,7 +190,7 @@ func (h *handover) feed(made plan.Plan) error {
 	switch {
 	case made.Gap:
 		h.world.event("standby needs the archive", h)
-	case p.log.oldest > h.heir().Resumes():
+	case made.Feeder.Oldest > h.heir().Resumes():
 		h.world.fail("the feeder %s lacks the next WAL of %s", p.name, h.standby.name)
 	case made.Feeder != made.Source:
 		h.world.event("standby is fed by a second proxy", h)
