@@ -181,10 +181,11 @@ func TestHandoverFailsIfAProxyNoLongerStandsByIt(t *testing.T) {
 	g.startProxies(nil)
 	g.feed.Cut()
 	g.primary.SQL(insertRow("only on the proxies"))
+	toP2 := g.Link(g.p2, 0)
 	requireUndoneBy := func(event func(), reason string) {
 		t.Helper()
 		thaw := freezeBackend(g.Bed, slow, "startup")
-		argv := handoverArgv(slow, []testbed.Endpoint{g.p1, g.p2, g.ReservePort()}, "--timeout=1h")
+		argv := handoverArgv(slow, []testbed.Endpoint{g.p1, toP2, g.ReservePort()}, "--timeout=1h")
 		handover := g.Spawn(reason, append([]string{g.Walproxy()}, argv...))
 		handover.WaitForLog("pointed the standby at")
 		event()
@@ -196,8 +197,11 @@ func TestHandoverFailsIfAProxyNoLongerStandsByIt(t *testing.T) {
 	}
 
 	requireUndoneBy(func() {
+		toP2.Cut() // until the new log has the same WAL, and lacks only the promise
 		g.p2.LoseDisk()
 		g.p2.Start()
+		g.p2.CatchUp(g.primary)
+		toP2.Restore()
 	}, "is no longer fenced")
 
 	requireCLI(g.Bed, g.p1, "the fence is lifted", "resume")
