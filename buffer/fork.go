@@ -144,7 +144,7 @@ func (l *Log) commitSwitch(next wal.History, sums format.Sums, heir Ballot) erro
 		l.pos.retract(max(at, l.pos.confirmed))
 	}
 	l.cutReaders(at)
-	l.pos.restart(m, at)
+	l.pos.restart(m, next, at)
 	l.history = next
 	l.sums = sums
 	l.prepared = l.layout.NextSegment(at)

@@ -121,3 +121,21 @@ func TestAFullDiskDoesNotHideAFailedFlush(t *testing.T) {
 		t.Fatalf("after a failed flush, following gave %v", err)
 	}
 }
+
+func TestANewTimelineIsAcknowledgedOnlyOnceTheMarkIsOnIt(t *testing.T) {
+	f := startFixture(t)
+	fork := f.store(100)
+	f.fork(fork)
+	for range 2 {
+		f.write(100, 2)
+		f.send()
+		f.must(f.flushLane(writerLane))
+		if got := f.acknowledgeable(); got != fork {
+			t.Fatalf("with the mark at the fork, %s, it acknowledges %s", fork, got)
+		}
+		f.losePower()
+	}
+	if end := f.store(100); f.acknowledgeable() != end {
+		t.Fatalf("with the mark at %s, it acknowledges %s", end, f.acknowledgeable())
+	}
+}

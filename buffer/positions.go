@@ -15,6 +15,8 @@ type positions struct {
 	oldest, mark, confirmed, durable, received lsn
 	// anchor is where recovery would start to scan for the stored mark.
 	anchor lsn
+	// forkedAt is where the log's timeline begins.
+	forkedAt lsn
 	// recovered ends the tail found at start, any of which may have been acknowledged.
 	recovered lsn
 	// recoveredFlushed is set if none of that tail came early.
@@ -41,8 +43,9 @@ type flushTicket struct {
 }
 
 // restart sets the positions after recovery has made everything up to end durable.
-func (p *positions) restart(m format.Mark, end lsn) {
+func (p *positions) restart(m format.Mark, history wal.History, end lsn) {
 	p.noteMark(m)
+	p.forkedAt = history.Begins()
 	p.oldest = m.Oldest
 	p.confirmed = m.LSN
 	p.received = end
@@ -117,6 +120,10 @@ func (p *positions) acknowledgeable() lsn {
 	// No record starts where a page does. While the mark knows of none, as in a
 	// new log or in WAL that does not parse, recovery may keep nothing beyond it.
 	if p.anchor == p.layout.PageStart(p.anchor) {
+		limit = p.mark
+	}
+	// After a crash, only confirmed WAL tells this timeline from a twin: another promotion at the same position.
+	if p.mark <= p.forkedAt {
 		limit = p.mark
 	}
 	return min(p.confirmed, p.durable, limit)

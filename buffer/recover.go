@@ -45,7 +45,7 @@ func (l *Log) recover() error {
 	if err := l.secureTail(reader, end); err != nil {
 		return err
 	}
-	l.pos.restart(m, end)
+	l.pos.restart(m, l.history, end)
 	l.pos.recovered = vouched
 	l.options.Logger.Info("recovered the log",
 		zap.Uint32("timeline", m.Timeline), zap.Stringer("oldest_lsn", m.Oldest),

@@ -92,8 +92,7 @@ func (l Lineage) Judge(c Candidate, severalHosts bool) error {
 // IsAtFork reports that none of the log's own timeline is confirmed. Its confirmed
 // WAL then cannot tell twins apart: two promotions at one position, with one history file.
 func (l Lineage) IsAtFork() bool {
-	forks := l.History.Forks
-	return len(forks) > 0 && l.Confirmed <= forks[len(forks)-1].At
+	return len(l.History.Forks) > 0 && l.Confirmed <= l.History.Begins()
 }
 
 // isDeposedTwin reports the heir of an earlier handover whose history only seems to be the log's.

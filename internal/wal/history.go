@@ -113,6 +113,14 @@ func (h History) Continues(earlier History) bool {
 	return h.Forks[n].Timeline == earlier.Timeline
 }
 
+// Begins is the position at which the timeline forked, or zero for a first one.
+func (h History) Begins() LSN {
+	if len(h.Forks) == 0 {
+		return 0
+	}
+	return h.Forks[len(h.Forks)-1].At
+}
+
 // ForksSince counts the promotions that lead from an ancestor to this timeline. It is zero for any other timeline.
 func (h History) ForksSince(ancestor uint32) int {
 	first := slices.IndexFunc(h.Forks, func(fork Fork) bool { return fork.Timeline == ancestor })

@@ -60,8 +60,9 @@ func (d Demand) Derive(reached []*Proxy) (Need, error) {
 	}
 	least := needed(unseen)
 	if d.Asked < least {
-		return Need{total: d.Asked}, fmt.Errorf("--need is %d, and the standby's synchronous_standby_names, %s, needs %d",
+		err := fmt.Errorf("--need is %d, and the standby's synchronous_standby_names, %s, needs %d",
 			d.Asked, d.Rule, least)
+		return Need{total: d.Asked}, err
 	}
 	return Need{rule: d.Rule, listed: least, total: d.Asked, OnTrust: d.Asked < needed(silent)}, nil
 }

@@ -61,7 +61,7 @@ func (p *Proxy) isOvertakenBy(other *Proxy) bool {
 		return false
 	}
 	// A new log starts with a whole segment, so it can be on the heir's timeline before it has the heir's WAL.
-	if forks := other.History.Forks; len(forks) > 0 && other.Confirmed < forks[len(forks)-1].At {
+	if other.Confirmed < other.History.Begins() {
 		return false
 	}
 	isAncestor := other.History.Timeline != p.History.Timeline && other.History.Continues(p.History)
