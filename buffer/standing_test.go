@@ -34,6 +34,6 @@ func TestALearnerAcknowledgesNewWALOnlyOnceItsMarkHasCaughtUp(t *testing.T) {
 	}
 	f.must(f.flushAndMark())
 	if f.acknowledgeable() != end || f.State().Standing.IsLearner() {
-		t.Fatalf("after it has caught up, it acknowledges %s and stands at %+v", f.acknowledgeable(), f.State().Standing)
+		t.Fatalf("caught up, it acknowledges %s and stands at %+v", f.acknowledgeable(), f.State().Standing)
 	}
 }

@@ -192,7 +192,8 @@ func (h *handover) Join(log *store.Log) (outcome string, err error) {
 	if wasLearner {
 		outcome = "the proxy acknowledges, and counts in handovers"
 		if isCutOff {
-			outcome += "; warning: it had no upstream, so it may lack commits, and a handover that counts it may lose them"
+			outcome += "; warning: it had no upstream, so it may lack commits, " +
+				"and a handover that counts it may lose them"
 		}
 	}
 	h.logger.Warn("joined by an operator", zap.String("outcome", outcome))

@@ -121,7 +121,8 @@ func TestEverySegmentIsArchivedOrReported(t *testing.T) {
 
 func TestProgressOnABranchSaysNothingOfItsNamesake(t *testing.T) {
 	history := wal.History{Timeline: 2, Forks: []wal.Fork{{Timeline: 1, At: 3 * segment}}}
-	v := view{layout: smallLayout, history: history, oldest: segment, sealed: 6 * segment, mark: 6 * segment, rewinds: 1}
+	v := view{layout: smallLayout, history: history, oldest: segment, sealed: 6 * segment, mark: 6 * segment}
+	v.rewinds = 1
 	p := progress{SystemID: 7, Timeline: 2, History: 2, Next: 5 * segment}.follow(v, time.Time{})
 	if p.Next != v.oldest || p.History != 0 {
 		t.Errorf("after a rewind, progress is %+v", p)

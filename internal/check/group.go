@@ -32,7 +32,8 @@ func checkGroup(ctx context.Context, in *inspection) {
 		err := failures[i]
 		switch {
 		case pgclient.HasCode(err, pgerrcode.InvalidPassword), pgclient.HasCode(err, pgerrcode.InsufficientPrivilege):
-			in.fail("%s: %v", host, err).fix("give the user of group.conninfo its password and admin: true on each proxy")
+			in.fail("%s: %v", host, err).
+				fix("give the user of group.conninfo its password and admin: true on each proxy")
 		case err != nil:
 			in.warn("%s: %v", host, err).fix("start that proxy, or correct group.conninfo")
 		case in.stored.SystemID != 0 && report.SystemID != in.stored.SystemID:

@@ -107,6 +107,11 @@ var mutants = []mutant{
 		without: "if false {",
 	},
 	{
+		name: "twin-mark", file: "buffer/positions.go", killer: "TestANewTimelineIsAcknowledgedOnlyOnceTheMarkIsOnIt",
+		rule:    "if p.mark <= p.forkedAt {",
+		without: "if false {",
+	},
+	{
 		name: "resend", file: "buffer/feed.go", killer: simulation,
 		rule:    "start := l.layout.SegmentStart(p.confirmed)",
 		without: "start := p.confirmed",
