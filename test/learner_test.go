@@ -143,3 +143,20 @@ func TestLoneLearnerGivesUpOnASilentHost(t *testing.T) {
 	requireFollowing(bed, primary, proxy)
 	proxy.WaitForLog("acknowledging without word from every host.*" + silent.Addr())
 }
+
+// A handover that sends no ballot, as older releases do, would count any proxy that takes its fence.
+func TestLearnerFailsAFenceThatKnowsNoLearners(t *testing.T) {
+	g := newGroup(parallelBed(t))
+	heir := g.addStandby("heir")
+	g.startProxies(nil)
+	heir.Kill()
+	g.p1.Kill()
+	g.p2.LoseDisk()
+	g.p2.Start()
+	waitForLearner(g.p2, "has not answered")
+
+	_, err := g.TryRun("psql", "-Xc", "FENCE 1", "--host", g.p2.DataDir, "walproxy")
+	requireFailure(g.Bed, err, "is a learner")
+	requireFenced(g.Bed, true, g.p2)
+	g.Run("psql", "-Xc", "FENCE 1", "--host", g.p3.DataDir, "walproxy")
+}

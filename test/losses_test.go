@@ -180,3 +180,50 @@ func TestInheritedBallotExcusesNoLoss(t *testing.T) {
 	requireLost(bed, proxy.WaitFor("timeline 3", func(s testbed.Status) bool { return s.Timeline == 3 }), 1)
 	requireSetAside(bed, proxy, "", "not on the clone")
 }
+
+// p1 sleeps through two handovers, of which only the second is sure to be lossless.
+func TestALaterHandoverExcusesOnlyWhatNeverHadAQuorum(t *testing.T) {
+	for name, returned := range map[string]bool{"returned": true, "waiting": false} {
+		t.Run(name, func(t *testing.T) {
+			g := newGroup(parallelBed(t))
+			first := g.addStandby("first")
+			second := g.Standby("second", first, keepWAL, testbed.Set("synchronous_standby_names", anyTwoOfThree))
+			g.hosts = append(g.hosts, second)
+			g.startProxies(nil)
+			g.feed.Cut()
+			g.p3.Kill()
+			if returned {
+				g.primary.SQL(insertRow("left behind"))
+			} else {
+				g.p2.Kill()
+				startWaitingCommit(g.Bed, g.primary, "left behind")
+				end := g.primary.Flushed()
+				g.p1.WaitFor("the commit", func(s testbed.Status) bool { return s.Acknowledged.LSN >= end })
+			}
+			g.primary.Kill()
+			g.p1.Kill()
+			g.p3.Start()
+			if returned {
+				g.p2.LoseDisk()
+				g.handOver(first, "--allow-data-loss")
+				first.Promote()
+				g.p2.Start()
+				g.p2.WaitFor("the heir", isStreaming)
+				requireCLI(g.Bed, g.p2, "acknowledges|full member", "join") // the old primary never answers
+			} else {
+				g.p2.Start()
+				g.handOver(first)
+				first.Promote()
+			}
+			requireFollowing(g.Bed, first, g.p2, g.p3)
+			first.Kill()
+			g.handOver(second)
+			second.Promote()
+			second.SQL(testbed.Insert)
+
+			g.p1.Start()
+			g.p1.WaitFor("timeline 3", func(s testbed.Status) bool { return s.Timeline == 3 })
+			requireSetAside(g.Bed, g.p1, map[bool]string{true: "", false: "no quorum"}[returned], "left behind")
+		})
+	}
+}
