@@ -154,3 +154,19 @@ func TestHeldTailGoesToNoLaterNamesakeOfTheHeir(t *testing.T) {
 		})
 	}
 }
+
+// The handover needs both proxies, and itself takes the only connection of the first.
+func TestHandoverTurnsToAnEqualProxyThatTheHeirCanReach(t *testing.T) {
+	g := newGroup(parallelBed(t))
+	heir := g.addStandby("heir")
+	g.startProxies(ownOptions{"p1": {testbed.Set("limits.max_connections", 1)}})
+	g.feed.Cut()
+	g.p3.Kill()
+	g.primary.SQL(insertRow("on two proxies"))
+	g.primary.Stop() // which leaves both with the same WAL
+
+	const pointed = "pointed the standby at "
+	requireMatch(g.Bed, g.handOver(heir), "(?s)"+pointed+g.p1.Addr()+".*"+pointed+g.p2.Addr())
+	heir.Promote()
+	requireRows(g.Bed, heir, "on two proxies", 1)
+}
