@@ -23,7 +23,7 @@ type LossPolicy struct {
 }
 
 // SetLossPolicy comes before the first message.
-func (f *Feed) SetLossPolicy(policy LossPolicy) { f.losses = policy }
+func (f *Feed) SetLossPolicy(policy LossPolicy) { f.losses = &policy }
 
 // setAside records and copies the recovered tail from a position on, so that it
 // may be retracted. It needs writeMu.

@@ -22,8 +22,9 @@ type Feed struct {
 	// filler ends a stretch after a segment switch, where servers may differ.
 	filler lsn
 	// link has scanned up to start, until the first bytes have been checked against it.
-	link   *wal.Scanner
-	losses LossPolicy
+	link *wal.Scanner
+	// losses is a pointer so that a Feed stays comparable.
+	losses *LossPolicy
 
 	// The proof's terms are guarded by Log.mu, and each moves one way only.
 
@@ -51,7 +52,7 @@ func (l *Log) Follow() (*Feed, error) {
 		return nil, err
 	}
 	start := l.layout.SegmentStart(p.confirmed)
-	f := &Feed{log: l, start: start, next: start, confirmed: start, mustMatch: p.confirmed, upstreamEnd: endOfLog}
+	f := &Feed{losses: new(LossPolicy), log: l, start: start, next: start, confirmed: start, mustMatch: p.confirmed, upstreamEnd: endOfLog}
 	if start == p.confirmed && p.anchor < start {
 		f.link = l.linkFrom(p.anchor, start)
 	}
