@@ -52,7 +52,10 @@ func (l *Log) Follow() (*Feed, error) {
 		return nil, err
 	}
 	start := l.layout.SegmentStart(p.confirmed)
-	f := &Feed{losses: new(LossPolicy), log: l, start: start, next: start, confirmed: start, mustMatch: p.confirmed, upstreamEnd: endOfLog}
+	f := &Feed{
+		log: l, start: start, next: start, confirmed: start, losses: new(LossPolicy),
+		mustMatch: p.confirmed, upstreamEnd: endOfLog,
+	}
 	if start == p.confirmed && p.anchor < start {
 		f.link = l.linkFrom(p.anchor, start)
 	}
