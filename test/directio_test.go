@@ -52,8 +52,9 @@ func TestDirectIOAndItsStatistics(t *testing.T) {
 	requireSameSegments(bed, primary, proxy.WALDir())
 }
 
+// It runs alone: its mount namespace would keep another test's disk mounted through a power loss.
 func TestAFileSystemThatRefusesDirectIO(t *testing.T) {
-	bed := parallelBed(t)
+	bed := testbed.New(t)
 	dir := bed.Mkdir("ramfs")
 	config := bed.Proxy("proxy", bed.ReservePort(), testbed.Data(dir+"/data"),
 		testbed.Set("buffer.direct_io", true), testbed.Stopped()).ConfigPath
