@@ -128,6 +128,10 @@ func (n *node) followForks(history wal.History) bool {
 
 // deliver hands the log its upstream's next messages.
 func (n *node) deliver() {
+	// A recovered tail may have to be set aside, which waits for the mark and for maintenance.
+	if p := n.log.pos; p.recovered > p.confirmed && !n.canTake(needMaintain|needMark) {
+		return
+	}
 	for range 1 + n.random.IntN(3) {
 		c := n.connection
 		if c == nil {
