@@ -204,7 +204,9 @@ func (n *node) checkFork() {
 		n.failf("guarantee 4: %s went from timeline %d to %d", n.name, n.timeline, history.Timeline)
 	}
 	var loss Loss
-	if i := slices.IndexFunc(losses, func(l Loss) bool { return l.Timeline == n.timeline && l.From == at }); i >= 0 {
+	// Early bytes that were set aside before may begin at the same position.
+	isOfFork := func(l Loss) bool { return l.Timeline == n.timeline && l.From == at && l.Verdict == Lost }
+	if i := slices.IndexFunc(losses, isOfFork); i >= 0 {
 		loss = losses[i]
 		n.dropped = append(n.dropped, dropped{loss, n.history})
 	}
