@@ -134,7 +134,8 @@ func (n *node) deliver() {
 	}
 	for range 1 + n.random.IntN(3) {
 		c := n.connection
-		if c == nil {
+		// Another proxy may send early bytes, and the first of those wait for a write of the mark.
+		if c == nil || (c.server == nil && n.log.pos.onlyFlushed && !n.canTake(needMark)) {
 			return
 		}
 		if m, ok := n.nextMessage(c); ok && !n.accept(c, m) {
