@@ -30,12 +30,14 @@ func TestHandoverAfterPrimaryAndProxyLosePower(t *testing.T) {
 	load := collectReceipts(bed, primary.SuperuserConninfo())
 	load.waitForMore(50)
 	link.Cut()
+	bystander.Stop() // or it could get WAL that the proxy has yet to flush, and be ahead of the heir
 	primary.WriteWAL(2)
 	load.waitForMore(200)
 	proxy.WaitFor("commits beyond the mark", func(s testbed.Status) bool { return s.Acknowledged.LSN > s.Mark.LSN })
 	proxy.Signal(syscall.SIGSTOP) // or it would store its mark while the others are killed
 	losePower(primary.Process, proxy.Process, tap.Process)
 	proxy.Start()
+	bystander.Start()
 	recovered := proxy.Status()
 	t.Logf("%d commits returned, and the proxy holds %d bytes beyond its mark",
 		load.total(), recovered.Received.LSN-recovered.Confirmed.LSN)
