@@ -6,24 +6,20 @@ package buffer
 // inside each other's I/O calls.
 
 import (
-	"flag"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"testing"
+
+	"github.com/walproxy/walproxy/internal/testing/seeds"
 )
 
-var (
-	firstSeed = flag.Uint64("sim.first", 0, "the first seed to simulate")
-	seedCount = flag.Uint64("sim.count", quickSeeds, "how many seeds to simulate")
-	traceSize = flag.Int("sim.trace", 30, "how many steps before a failure to print")
+const (
+	quickSeeds = 500
+	traceSize  = 30
 )
 
-const quickSeeds = 500
+var runner = seeds.NewRunner("./buffer", quickSeeds, traceSize)
 
-// tally counts what histories did, by name.
-type tally map[string]int
+type tally = seeds.Tally
 
 // mustHappen keeps the simulation from passing because it has stopped reaching something.
 var mustHappen = []string{
@@ -34,26 +30,14 @@ var mustHappen = []string{
 }
 
 func TestSimulation(t *testing.T) {
-	counts := tally{}
-	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		if err := newWorld(seed, counts).run(); err != nil {
-			again := newWorld(seed, tally{})
-			again.tracing = true
-			_ = again.run() // fails in the same way
-			t.Fatalf("seed %d: %v\n\n%s\n\n"+
-				"replay: go test ./buffer -run 'TestSimulation$' -sim.first=%d -sim.count=1 -sim.trace=1000",
-				seed, err, strings.Join(again.trace[max(0, len(again.trace)-*traceSize):], "\n"), seed)
-		}
-		counts["histories"]++
+	simulate := func(seed uint64, counts tally) error { return newWorld(seed, counts).run() }
+	trace := func(seed uint64) []string {
+		w := newWorld(seed, tally{})
+		w.tracing = true
+		_ = w.run() // fails in the same way
+		return w.trace
 	}
-	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		t.Logf("count: %d %s", counts[name], name)
-	}
-	for _, name := range mustHappen {
-		if counts[name] == 0 && *seedCount >= quickSeeds {
-			t.Errorf("no history had %s", name)
-		}
-	}
+	runner.Run(t, simulate, trace, mustHappen)
 }
 
 func TestSimulationRepeatsItself(t *testing.T) {

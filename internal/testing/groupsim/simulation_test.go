@@ -1,24 +1,21 @@
 package groupsim
 
 import (
-	"flag"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"testing"
+
+	"github.com/walproxy/walproxy/internal/testing/seeds"
 )
 
-var (
-	firstSeed = flag.Uint64("sim.first", 0, "the first seed to simulate")
-	seedCount = flag.Uint64("sim.count", quickSeeds, "how many seeds to simulate")
-	traceSize = flag.Int("sim.trace", 60, "how many events before a failure to print")
+const (
+	quickSeeds = 2000
+	traceSize  = 60
 )
 
-const quickSeeds = 2000
+var runner = seeds.NewRunner("./internal/testing/groupsim", quickSeeds, traceSize)
 
-// tally counts the events of histories, by name.
-type tally map[string]int
+type tally = seeds.Tally
 
 // mustHappen keeps the simulation from passing because it has stopped reaching something.
 var mustHappen = []string{
@@ -35,24 +32,8 @@ var mustHappen = []string{
 }
 
 func TestGroup(t *testing.T) {
-	counts := tally{}
-	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
-		if err := newWorld(seed, counts).run(); err != nil {
-			trace := traceOf(seed)
-			t.Fatalf("seed %d: %v\n\n%s\n\nreplay: go test ./internal/testing/groupsim "+
-				"-run 'TestGroup$' -sim.first=%d -sim.count=1 -sim.trace=1000",
-				seed, err, strings.Join(trace[max(0, len(trace)-*traceSize):], "\n"), seed)
-		}
-		counts["histories"]++
-	}
-	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		t.Logf("count: %9d %s", counts[name], name)
-	}
-	for _, name := range mustHappen {
-		if counts[name] == 0 && *seedCount >= quickSeeds {
-			t.Errorf("no history had the event %q", name)
-		}
-	}
+	simulate := func(seed uint64, counts tally) error { return newWorld(seed, counts).run() }
+	runner.Run(t, simulate, traceOf, mustHappen)
 }
 
 func TestASeedDecidesAHistory(t *testing.T) {
