@@ -9,6 +9,8 @@ const (
 	ParamWindow = "walproxy.early_window"
 	// ParamCompression is "zstd" or "none".
 	ParamCompression = "walproxy.compression"
+	// ParamAhead is "on" from a client that would acknowledge early bytes, and so wants Horizon messages.
+	ParamAhead = "walproxy.ahead"
 	// ParamRole comes back as a ParameterStatus, "tap" or "proxy", from a server that speaks the extension.
 	ParamRole = "walproxy.role"
 )
@@ -18,6 +20,7 @@ const (
 	KindEarly      = 'e'
 	KindConfirm    = 'c'
 	KindRetract    = 'x'
+	KindHorizon    = 'f'
 	KindCompressed = 'z'
 )
 
@@ -69,6 +72,16 @@ func (m *Retract) Decode(payload []byte) error { return decodePosition(payload, 
 
 // Append adds the frame.
 func (m Retract) Append(dst []byte) []byte { return appendLSN(appendFrame(dst, KindRetract, 8), m.To) }
+
+// Horizon says that the early bytes that follow it are of the primary's present life from a position on.
+// Below that, they may be left over from before a crash. Zero is no such position.
+type Horizon struct{ At pglogrepl.LSN }
+
+// Decode reads a payload.
+func (m *Horizon) Decode(payload []byte) error { return decodePosition(payload, KindHorizon, &m.At) }
+
+// Append adds the frame.
+func (m Horizon) Append(dst []byte) []byte { return appendLSN(appendFrame(dst, KindHorizon, 8), m.At) }
 
 func decodePosition(payload []byte, kind byte, into *pglogrepl.LSN) error {
 	p, err := body(payload, kind, 8, 8)

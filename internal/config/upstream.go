@@ -21,6 +21,7 @@ type Upstream struct {
 	// Tap is host:port, or :port for that port on the current upstream host.
 	Tap           string        `yaml:"tap" format:"address"`
 	TapMode       string        `yaml:"tap_mode" default:"auto" enum:"auto,always"`
+	Acknowledge   string        `yaml:"acknowledge" default:"confirmed" enum:"confirmed,ahead" reload:"true"`
 	Compression   string        `yaml:"compression" default:"none" enum:"none,zstd,off=none"`
 	OnLostCommits string        `yaml:"on_lost_commits" default:"follow" enum:"follow,halt" reload:"true"`
 	StartLSN      pglogrepl.LSN `yaml:"start_lsn"`

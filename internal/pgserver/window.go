@@ -11,3 +11,8 @@ func (c *Conn) EarlyWindow() int64 {
 	window, _ := strconv.ParseInt(c.Params[protocol.ParamWindow], 10, 32) // a stock client sends nothing
 	return max(0, window)
 }
+
+// WantsHorizon reports a walproxy that would acknowledge early WAL.
+func (c *Conn) WantsHorizon() bool {
+	return c.EarlyWindow() > 0 && c.Params[protocol.ParamAhead] == "on"
+}
