@@ -45,7 +45,8 @@ func TestDefaults(t *testing.T) {
 		Listen: "127.0.0.1:5433", DataDir: "/data",
 		Upstream: Upstream{
 			Conninfo: "host=db password=hunter2", ApplicationName: "walproxy", Slot: "walproxy",
-			TapMode: "auto", Compression: "none", OnLostCommits: "follow", Timeout: 30 * time.Second,
+			TapMode: "auto", Acknowledge: "confirmed", Compression: "none", OnLostCommits: "follow",
+			Timeout: 30 * time.Second,
 		},
 		Access:  Access{Users: []User{{Name: "a", Password: "hunter2"}}, Limits: Limits{2000, 1024, 30 * time.Second}},
 		Buffer:  Buffer{Memory: 64 << 20, KeepSize: 1 << 30, MaxSize: 64 << 30},

@@ -13,6 +13,7 @@ type Run struct {
 	DataDir                 string   `yaml:"data_dir" required:"true" format:"path"`
 	Upstream                Upstream `yaml:"upstream"`
 	Group                   Group    `yaml:"group" reload:"true"`
+	Patroni                 Patroni  `yaml:"patroni"`
 	Access                  `yaml:",inline" reload:"true"`
 	Buffer                  Buffer  `yaml:"buffer"`
 	Slots                   Slots   `yaml:"slots" reload:"true"`
