@@ -60,11 +60,16 @@ type segments struct {
 	start wal.LSN
 }
 
+// path names the file that holds a position.
+func (s *segments) path(at wal.LSN) string {
+	return filepath.Join(s.dir, s.layout.SegmentName(s.timeline, at))
+}
+
 // read fills p from within one segment.
 func (s *segments) read(p []byte, at wal.LSN) error {
 	if start := s.layout.SegmentStart(at); s.file == nil || start != s.start {
 		s.close()
-		file, err := os.Open(filepath.Join(s.dir, s.layout.SegmentName(s.timeline, at)))
+		file, err := os.Open(s.path(at))
 		if err != nil {
 			return err
 		}

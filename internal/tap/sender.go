@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
+	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -59,7 +60,7 @@ func newSender(server *Server, conn *pgserver.Conn, files *segments, start wal.L
 }
 
 // run only ever ends in an error, with the connection closed.
-func (s *sender) run(ctx context.Context) error {
+func (s *sender) run(ctx context.Context, logger *zap.Logger) error {
 	s.server.add(s)
 	defer s.server.remove(s)
 	defer s.tailer.files.close()
@@ -72,6 +73,9 @@ func (s *sender) run(ctx context.Context) error {
 	if err := s.conn.Send(&pgproto3.CopyBothResponse{}); err != nil {
 		return err
 	}
+	if err := s.sendHorizon(logger); err != nil {
+		return err
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, hangUp)
 	silence := time.AfterFunc(proxyTimeout, hangUp)
@@ -79,6 +83,18 @@ func (s *sender) run(ctx context.Context) error {
 	group.Go(s.watchWrites)
 	group.Go(func() error { return s.listen(silence) })
 	return group.Wait()
+}
+
+// sendHorizon comes before any early byte. A proxy that did not ask for it would refuse the message.
+func (s *sender) sendHorizon(logger *zap.Logger) error {
+	if !s.conn.WantsHorizon() {
+		return nil
+	}
+	horizon, err := s.tailer.files.horizon(s.tailer.confirmed)
+	if err != nil {
+		logger.Warn("cannot tell how far pg_wal is written, so this proxy will not acknowledge ahead", zap.Error(err))
+	}
+	return s.write(protocol.Horizon{At: horizon}.Append(nil))
 }
 
 // watchWrites ignores what the events say: any of them is a reason to look.

@@ -40,7 +40,7 @@ func (s *Server) query(ctx context.Context, conn *pgserver.Conn, text string) er
 	logger := s.daemon.Logger.With(
 		zap.String("application_name", conn.ApplicationName()), zap.String("address", conn.Address()))
 	logger.Info("a proxy started streaming")
-	err = sender.run(ctx)
+	err = sender.run(ctx, logger)
 	logger.Info("a proxy stopped streaming", zap.NamedError("reason", err))
 	return pgserver.HangUpSilently(err)
 }

@@ -3,43 +3,22 @@ package tap
 import (
 	"bytes"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
-var layout = wal.Layout{SystemID: 7, SegmentSize: 1 << 20, PageSize: 8192}
-
-const origin = wal.LSN(16 << 20)
-
-// bench is a primary's pg_wal, made of recycled segments, and a tailer on it.
+// bench is a tailer on a directory.
 type bench struct {
-	*testing.T
-	dir     string
-	primary *walgen.Stream
-	old     *walgen.Stream
-	written wal.LSN
-	tailer  *tailer
-	sent    wal.LSN
+	*directory
+	tailer *tailer
+	sent   wal.LSN
 }
 
 func newBench(t *testing.T, window int64) *bench {
-	b := &bench{
-		T:       t,
-		dir:     t.TempDir(),
-		primary: walgen.New(layout, 1, origin),
-		old:     walgen.New(layout, 1, origin/2),
-		written: origin,
-	}
-	for b.old.End() < b.old.Start+wal.LSN(layout.SegmentSize) {
-		b.old.Append(walgen.Commit, 101, 0xEE)
-	}
-	files := &segments{dir: b.dir, layout: layout, timeline: 1}
-	t.Cleanup(files.close)
-	b.tailer = newTailer(files, window, func(at wal.LSN, data []byte) error {
+	b := &bench{directory: newDirectory(t)}
+	b.tailer = newTailer(b.files(), window, func(at wal.LSN, data []byte) error {
 		end := at + wal.LSN(len(data))
 		if at != max(b.sent, b.tailer.confirmed) || end > b.tailer.confirmed+wal.LSN(window) {
 			t.Fatalf("sent %s to %s after %s, with %s confirmed", at, end, b.sent, b.tailer.confirmed)
@@ -54,34 +33,6 @@ func newBench(t *testing.T, window int64) *bench {
 	b.sent = b.written
 	b.tailer.confirm(b.written)
 	return b
-}
-
-func (b *bench) put(at wal.LSN, p []byte) {
-	path := filepath.Join(b.dir, layout.SegmentName(1, at))
-	if _, err := os.Stat(path); err != nil {
-		b.must(os.WriteFile(path, b.old.Bytes[:layout.SegmentSize], 0o600))
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
-	b.must(err)
-	defer file.Close()
-	_, err = file.WriteAt(p, layout.Offset(at))
-	b.must(err)
-}
-
-func (b *bench) must(err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
-}
-
-// write shows the primary's WAL up to any byte, as a read that races a write may.
-func (b *bench) write(upTo wal.LSN) {
-	for b.written < upTo {
-		end := min(upTo, layout.NextSegment(b.written))
-		b.put(b.written, b.primary.Bytes[b.written-origin:end-origin])
-		b.written = end
-	}
 }
 
 func (b *bench) expect(want wal.LSN) {

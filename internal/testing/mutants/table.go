@@ -162,6 +162,13 @@ var mutants = []mutant{
 		without: "if false {",
 	},
 
+	// The tap: what it sends is of the primary's present life, from its horizon on.
+	{
+		name: "horizon-hole", file: "internal/tap/horizon.go", killer: "TestTheHorizonIsPastEveryPageOfItsOwn",
+		rule:    "[]wal.LSN{s.layout.NextSegment(begun), begun}",
+		without: "[]wal.LSN{begun}",
+	},
+
 	// A group of proxies: no commit that returned is lost, and no safe failover is refused.
 	{
 		name: "ballot", file: "internal/lineage/lineage.go", killer: groupSimulation,
