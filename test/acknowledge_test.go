@@ -20,14 +20,14 @@ func TestCommitWaitsForTheProxysFlush(t *testing.T) {
 	end := primary.Flushed()
 	s := proxy.WaitFor("the commit's WAL", func(s testbed.Status) bool { return s.Confirmed.LSN >= end })
 	bed.Connect(proxy).Stream(before).ReadTo(end) // clients need not wait for the proxy's disk
-	reported := primary.LSN("select flush_lsn from pg_stat_replication")
+	reported := primary.LSN("select flush_lsn from " + testbed.Streams)
 	if commit.Done() || reported >= end || s.Durable.LSN >= end {
 		t.Fatalf("WAL up to %s is not flushed, yet the proxy reported %s: %+v", end, reported, s)
 	}
 
 	disk.ReleaseFlushes()
 	bed.Must(commit.Wait())
-	if apply := primary.SQL("select replay_lsn from pg_stat_replication"); apply != "" {
+	if apply := primary.SQL("select replay_lsn from " + testbed.Streams); apply != "" {
 		t.Errorf("the proxy applies nothing, yet reported %s", apply)
 	}
 }

@@ -17,7 +17,7 @@ func TestUnflushedCommitIsDurableButHidden(t *testing.T) {
 	}
 
 	h.primary.WaitFor(fmt.Sprintf("select reply_time > '%s' from pg_stat_replication", h.primary.SQL("select now()")))
-	reported := h.primary.LSN("select greatest(write_lsn, flush_lsn, replay_lsn) from pg_stat_replication")
+	reported := h.primary.LSN("select greatest(write_lsn, flush_lsn, replay_lsn) from " + testbed.Streams)
 	if reported > h.flushed {
 		t.Errorf("the proxy reported %s, beyond %s", reported, h.flushed)
 	}

@@ -22,7 +22,7 @@ func TestThreeStandbysShareOneWalsender(t *testing.T) {
 
 	requireSameData(bed, primary, standbys...)
 	requireSameSegments(bed, primary, receiver.Dir, proxy.WALDir())
-	if senders := primary.SQL("select application_name from pg_stat_replication"); senders != "proxy" {
+	if senders := primary.SQL("select application_name from " + testbed.Streams); senders != "proxy" {
 		t.Errorf("the primary's walsenders serve %q", senders)
 	}
 	if s := proxy.Status(); len(s.Clients) != 4 || s.EarlyBytes == 0 || s.RetractedBytes != 0 {

@@ -72,7 +72,8 @@ func TestTLSWithChannelBinding(t *testing.T) {
 		testbed.Set("upstream.conninfo", testbed.Conninfo(primary, newest)))
 
 	requireEarlyBytes(bed, primary, proxy)
-	if encrypted := primary.SQL("select ssl from pg_stat_ssl join pg_stat_replication using (pid)"); encrypted != "t" {
+	encrypted := primary.SQL("select bool_and(ssl) from pg_stat_ssl join pg_stat_replication using (pid)")
+	if encrypted != "t" {
 		t.Errorf("the upstream connection has ssl = %q", encrypted)
 	}
 	for _, negotiation := range []string{"sslnegotiation=postgres", "sslnegotiation=direct"} {

@@ -51,7 +51,7 @@ func TestPatroniStandbyClusterKnowsOnlyTheProxy(t *testing.T) {
 	leader.WaitForLog("pg_rewind exit code=0")
 	primary.SQL(testbed.Insert)
 	leader.waitFor("select pg_is_in_recovery() and count(*) = 2 from t")
-	senders := primary.SQL("select application_name from pg_stat_replication")
+	senders := primary.SQL("select application_name from " + testbed.Streams)
 	if senders != "proxy" || !strings.Contains(proxy.Log(), "passing a connection through") {
 		t.Errorf("the cluster went around the proxy: the primary streams to %q", senders)
 	}

@@ -49,7 +49,7 @@ func TestUpstreamTimeout(t *testing.T) {
 	proxy.CatchUp(primary)
 
 	walsender := primary.Walsenders()
-	primary.WaitFor("select reply_time - backend_start > '4s' from pg_stat_replication")
+	primary.WaitFor("select reply_time - backend_start > '4s' from " + testbed.Streams)
 	if now := primary.Walsenders(); !slices.Equal(now, walsender) {
 		t.Errorf("an idle connection was replaced: walsender %v became %v", walsender, now)
 	}

@@ -79,10 +79,13 @@ func (s *Postgres) LSN(query string) pglogrepl.LSN {
 	return lsn
 }
 
-// Walsenders returns the process ids of the server's walsenders.
+// Streams is pg_stat_replication without the logins that only ask a question, as a proxy's do now and then.
+const Streams = "(select * from pg_stat_replication where state <> 'startup') streams"
+
+// Walsenders returns the process ids of the server's walsenders that stream.
 func (s *Postgres) Walsenders() (pids []int) {
 	s.bed.Helper()
-	for field := range strings.FieldsSeq(s.SQL("select pid from pg_stat_replication")) {
+	for field := range strings.FieldsSeq(s.SQL("select pid from " + Streams)) {
 		pid, err := strconv.Atoi(field)
 		s.bed.Must(err)
 		pids = append(pids, pid)

@@ -1,0 +1,53 @@
+package follow
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/protocol"
+	"github.com/walproxy/walproxy/proxy/internal/testing/fixture"
+)
+
+// watchOf returns the watch of a proxy named p1, whose upstream has a role and shows some settings.
+func watchOf(t *testing.T, role string, show func(name string) string) *commitWatch {
+	f := fixture.New(t)
+	address := f.Listen(func(ctx context.Context, conn *pgserver.Conn) error {
+		if err := conn.Ready(map[string]string{protocol.ParamRole: role}); err != nil {
+			return err
+		}
+		return conn.ServeQueries(ctx, func(_ context.Context, text string) error {
+			name := strings.TrimPrefix(text, "SHOW ")
+			return conn.SendRows([]pgserver.Column{pgserver.Text(name)}, [][]any{{show(name)}}, "SHOW")
+		})
+	})
+	f.Reload(fmt.Sprintf("upstream: {conninfo: '%s', application_name: p1}", address))
+	return &commitWatch{hosts: newProber(f.Settings, f.Store), logger: f.Logger}
+}
+
+func TestWhoseCommitsWaitForTheProxy(t *testing.T) {
+	for _, c := range []struct{ role, names, want string }{
+		{"", "", "not named"},
+		{"", "ANY 1 (p2, p3)", "not named"},
+		{"", "FIRST 1 (p2, P1)", "named"},
+		{"", "*", "named"},
+		{"", "SOME 1 (p2)", "unknown"},
+		{"proxy", "", "unknown"},
+	} {
+		settings := map[string]string{"synchronous_standby_names": c.names, "synchronous_commit": "remote_write"}
+		watch := watchOf(t, c.role, func(name string) string { return settings[name] })
+		current, _ := watch.ask(t.Context(), watch.hosts.settings.Get().Hosts[0])
+		got := "unknown"
+		if current != nil {
+			got = map[bool]string{true: "named", false: "not named"}[current.NamesProxy]
+			if current.StandbyNames != c.names || current.Level != "remote_write" {
+				t.Errorf("%q was read as %+v", c.names, current)
+			}
+		}
+		if got != c.want {
+			t.Errorf("under %q on a server of role %q, the proxy is %s, want %s", c.names, c.role, got, c.want)
+		}
+	}
+}
