@@ -10,10 +10,10 @@ import (
 	"github.com/walproxy/walproxy/internal/disk"
 )
 
-// This file is about a recovered tail, which may hold acknowledged commits, and
+// This file is about a held tail that was recovered or acknowledged ahead, and
 // an upstream that has flushed other bytes in its place on the same timeline.
 
-// LossPolicy is how a Feed treats a recovered tail that its upstream contradicts.
+// LossPolicy is how a Feed treats such a tail that its upstream contradicts.
 // The zero value counts the loss, sets the WAL aside and goes on.
 type LossPolicy struct {
 	// Verdict, unless Lost, is why the caller knows that no commit in the tail returned.
@@ -25,7 +25,7 @@ type LossPolicy struct {
 // SetLossPolicy comes before the first message.
 func (f *Feed) SetLossPolicy(policy LossPolicy) { f.losses = &policy }
 
-// setAside records and copies the recovered tail from a position on, so that it
+// setAside records and copies what is vouched for from a position on, so that it
 // may be retracted. It needs writeMu.
 func (f *Feed) setAside(at lsn, p positions) error {
 	l := f.log
@@ -35,7 +35,8 @@ func (f *Feed) setAside(at lsn, p positions) error {
 		return nil
 	}
 	verdict := f.losses.Verdict
-	if verdict == Lost && !p.recoveredFlushed {
+	wasFlushed := p.recoveredFlushed && at < p.recovered
+	if verdict == Lost && !wasFlushed {
 		verdict = Unflushed
 	}
 	loss, err := l.recordLoss(at, verdict)

@@ -19,6 +19,10 @@ type Feed struct {
 	next lsn
 	// confirmed is the part of that which it has confirmed. Guarded by Log.mu.
 	confirmed lsn
+	// ahead ends the early bytes that may be acknowledged to it. It changes under writeMu and Log.mu.
+	ahead lsn
+	// trust is for its own early bytes, or nil.
+	trust *trust
 	// filler ends a stretch after a segment switch, where servers may differ.
 	filler lsn
 	// link has scanned up to start, until the first bytes have been checked against it.
@@ -68,6 +72,7 @@ func (l *Log) setFeed(f *Feed) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.feed = f
+	l.trust = nil
 }
 
 // Start is where the connection must begin.
@@ -77,13 +82,23 @@ func (f *Feed) Start() pglogrepl.LSN { return f.start }
 // flush position that may be reported to it: zero until it is proven, while the
 // log is fenced or learning, and once the log has failed or ended this Feed.
 func (f *Feed) Positions() (confirmed, acknowledgeable pglogrepl.LSN) {
+	confirmed, _, acknowledgeable = f.Reportable()
+	return confirmed, acknowledgeable
+}
+
+// Reportable is Positions with the write position, which passes the flush
+// position only for bytes that are acknowledged ahead.
+func (f *Feed) Reportable() (confirmed, write, flush pglogrepl.LSN) {
 	l := f.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !f.proven() || l.err != nil || l.feed != f {
-		return f.confirmed, 0
+		return f.confirmed, 0, 0
 	}
-	return f.confirmed, l.pos.Bound(min(f.confirmed, l.pos.acknowledgeable()))
+	safe := min(f.confirmed, l.pos.acknowledgeable())
+	write = max(safe, f.ahead)
+	flush = max(safe, min(f.ahead, l.pos.durable))
+	return f.confirmed, l.pos.Bound(write), l.pos.Bound(flush)
 }
 
 // begin needs writeMu.
@@ -111,31 +126,46 @@ func (f *Feed) Flushed(at pglogrepl.LSN, data []byte) error {
 	if err := f.checkLink(data); err != nil {
 		return err
 	}
-	end := at + lsn(len(data))
-	overlap := min(end, p.received)
+	overlap := min(at+lsn(len(data)), p.received)
 	same, err := f.compare(data[:overlap-at], at, p.confirmed)
 	if err != nil {
 		return err
 	}
-	if same < overlap {
-		if same < p.released {
-			return fmt.Errorf("the upstream's WAL differs at %s from what a handover released", same)
-		}
-		if same < p.vouched() {
-			if err := f.setAside(same, p); err != nil {
-				return err
-			}
-		}
-		if err := l.retract(same, "the upstream flushed other bytes"); err != nil {
+	if same == overlap {
+		return f.append(data[same-at:], same)
+	}
+	if same < f.ahead {
+		// The truth is stored all the same, so that no handover delivers what is known to be wrong.
+		alarm := f.contradicted(same)
+		return errors.Join(alarm, f.replace(data[same-at:], same, p), l.flushLane(writerLane))
+	}
+	return f.replace(data[same-at:], same, p)
+}
+
+// replace puts flushed bytes in place of the held tail from a position on.
+func (f *Feed) replace(data []byte, at lsn, p positions) error {
+	if at < p.released {
+		return fmt.Errorf("the upstream's WAL differs at %s from what a handover released", at)
+	}
+	if at < p.vouched() {
+		if err := f.setAside(at, p); err != nil {
 			return err
 		}
 	}
-	// Even a failed append may have added a part, which the next feed finds held.
-	if err := l.extend(data[same-at:], same); err != nil {
+	if err := f.log.retract(at, "the upstream flushed other bytes"); err != nil {
 		return err
 	}
-	f.next = end
-	f.confirm(end, same)
+	return f.append(data, at)
+}
+
+// append adds flushed bytes after those that the log holds already, and confirms both.
+func (f *Feed) append(data []byte, at lsn) error {
+	// Even a failed append may have added a part, which the next feed finds held.
+	if err := f.log.extend(data, at); err != nil {
+		return err
+	}
+	f.next = at + lsn(len(data))
+	f.confirm(f.next, at)
 	return nil
 }
 
@@ -173,6 +203,7 @@ func (f *Feed) Early(at pglogrepl.LSN, data []byte) error {
 	}
 	f.next += lsn(len(data))
 	f.noteMessage()
+	l.vouch(f.trust, data, at)
 	return nil
 }
 
@@ -204,6 +235,9 @@ func (f *Feed) Retract(to pglogrepl.LSN) error {
 	if to < f.confirmed || to > f.next {
 		return fmt.Errorf("the upstream retracted to %s, outside the early WAL that it sent (%s to %s)",
 			to, f.confirmed, f.next)
+	}
+	if to < f.ahead {
+		return f.contradicted(to)
 	}
 	f.next = to
 	if from := max(to, p.vouched(), p.released); from < p.received {

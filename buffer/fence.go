@@ -90,7 +90,7 @@ func (l *Log) trimTail() error {
 		return l.noteDamage(err)
 	}
 	if invalid != nil { // whatever the scan says, these may have been acknowledged
-		keep = max(keep, p.recovered)
+		keep = max(keep, p.vouched())
 	}
 	keep = max(keep, scanner.End())
 	if keep >= p.received {
@@ -144,7 +144,7 @@ func (l *Log) Unfence(force bool) error {
 			s.NewestTimeline = timeline
 		}
 	})
-	// A recovered tail stays even so: it may hold acknowledged commits.
+	// What is vouched for stays even so: it may hold acknowledged commits.
 	if err == nil && unproven && p.vouched() < p.received {
 		err = l.retract(p.vouched(), "the fence was lifted by force")
 	}

@@ -62,8 +62,9 @@ type Log struct {
 
 	// writeMu makes one writer: it is held to append, retract, fence or fork.
 	writeMu sync.Mutex
-	dirty   lsn   // the end of all that a write may have touched, even a failed one
-	feed    *Feed // changed under mu as well
+	dirty   lsn    // the end of all that a write may have touched, even a failed one
+	feed    *Feed  // changed under mu as well
+	trust   *trust // likewise; nil unless early bytes may come to be acknowledged ahead
 	// writerReader reads the log back for the writer.
 	writerReader blockReader
 

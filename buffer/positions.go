@@ -21,6 +21,8 @@ type positions struct {
 	recovered lsn
 	// recoveredFlushed is set if none of that tail came early.
 	recoveredFlushed bool
+	// ahead ends the early bytes that may have been acknowledged since the start.
+	ahead lsn
 	// flushing is where durable will be once the flushes in flight succeed.
 	flushing lsn
 	// epoch counts the times that bytes left the log. Work begun in an earlier one is void.
@@ -53,6 +55,7 @@ func (p *positions) restart(m format.Mark, history wal.History, end lsn) {
 	p.flushing = end
 	p.recovered = end
 	p.recoveredFlushed = m.OnlyFlushed
+	p.ahead = 0
 	p.epoch++
 }
 
@@ -83,6 +86,7 @@ func (p *positions) retract(at lsn) {
 	p.received = at
 	p.durable = min(p.durable, at)
 	p.recovered = min(p.recovered, at)
+	p.ahead = min(p.ahead, at)
 	p.flushing = p.durable
 	p.epoch++
 }
@@ -112,10 +116,13 @@ func (p *positions) markTarget() lsn {
 	return p.confirmed
 }
 
-// acknowledgeable is the highest flush position that may be reported. The
-// primary may recycle every segment before the one that holds it, and streaming
+// acknowledgeable is the highest flush position that may be reported without acknowledging ahead.
+func (p *positions) acknowledgeable() lsn { return min(p.confirmed, p.durable, p.acknowledgeLimit()) }
+
+// acknowledgeLimit bounds every acknowledgement by the mark. The primary may
+// recycle every segment before the one that holds the position, and streaming
 // resumes in the mark's segment, so it must not leave that segment.
-func (p *positions) acknowledgeable() lsn {
+func (p *positions) acknowledgeLimit() lsn {
 	limit := p.layout.NextSegment(p.mark) - 1
 	// No record starts where a page does. While the mark knows of none, as in a
 	// new log or in WAL that does not parse, recovery may keep nothing beyond it.
@@ -126,7 +133,7 @@ func (p *positions) acknowledgeable() lsn {
 	if p.mark <= p.forkedAt {
 		limit = p.mark
 	}
-	return min(p.confirmed, p.durable, limit)
+	return limit
 }
 
 // markHoldsBack reports that an acknowledgement is waiting for the mark.
@@ -136,4 +143,4 @@ func (p *positions) markHoldsBack() bool {
 }
 
 // vouched is the end of all that may ever have been acknowledged, before a restart or since.
-func (p *positions) vouched() lsn { return max(p.confirmed, p.recovered) }
+func (p *positions) vouched() lsn { return max(p.confirmed, p.recovered, p.ahead) }

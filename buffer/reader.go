@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"fmt"
 	"sync/atomic"
 
 	"github.com/jackc/pglogrepl"
@@ -32,6 +33,9 @@ type ReaderOptions struct {
 	Start    pglogrepl.LSN
 	// Window is how far beyond the confirmed position it gets early bytes. Zero for a stock client.
 	Window int64
+	// ReportsAhead is for a client that may acknowledge early bytes. A report could
+	// cross a retraction of them, so the Reader fails with ErrVoid instead of giving one.
+	ReportsAhead bool
 	// Who is charged with the reads in Options.IO.
 	Who Who
 }
@@ -52,7 +56,13 @@ type Reader struct {
 	needed lsn
 	// cut is the lowest position from which bytes left the log since the last step.
 	cut atomic.Uint64
+
+	reportsAhead bool
+	void         atomic.Bool
 }
+
+// ErrVoid ends a Reader with ReportsAhead. It is an ErrRetracted.
+var ErrVoid = fmt.Errorf("early WAL that the client may have acknowledged has left the log: %w", ErrRetracted)
 
 const notCut = ^uint64(0)
 
@@ -66,6 +76,8 @@ func (l *Log) NewReader(options ReaderOptions) *Reader {
 		told:     options.Start,
 		next:     options.Start,
 		needed:   options.Start,
+
+		reportsAhead: options.ReportsAhead,
 	}
 	r.cut.Store(notCut)
 	l.mu.Lock()
@@ -101,8 +113,15 @@ func (l *Log) Needed() pglogrepl.LSN {
 func (l *Log) cutReaders(at lsn) {
 	for r := range l.readers {
 		r.cut.Store(min(r.cut.Load(), uint64(at)))
+		if r.reportsAhead && max(at, r.told) < r.next {
+			r.void.Store(true)
+		}
 	}
 }
+
+// IsVoid reports that nothing that the client has said of its position may count any more.
+// Asked after Feed.Reportable, it also shows that both were of the same bytes.
+func (r *Reader) IsVoid() bool { return r.void.Load() }
 
 // AllowReleased says whether this Reader gets the tail that a handover released, as if it were confirmed.
 func (r *Reader) AllowReleased(allow bool) {
@@ -127,6 +146,9 @@ func (r *Reader) Next(size int) (Step, error) {
 	defer l.mu.Unlock()
 	if r.rewinds != l.pos.rewinds {
 		return Step{}, ErrRewound
+	}
+	if r.IsVoid() {
+		return Step{}, ErrVoid
 	}
 	limit, ended := r.limit()
 	step := Step{From: r.next, To: r.next, Limit: limit}

@@ -15,6 +15,7 @@ type promises struct {
 	began    lsn
 	// acknowledged and shown are the most ever acknowledged and confirmed on the timeline.
 	acknowledged, shown lsn
+	promise             promise
 	fenced              bool
 	dropped             []dropped
 	// stranded means that retention has removed WAL that it needs in order to go on.
@@ -66,8 +67,7 @@ func (n *node) check() {
 	n.checked = s
 	n.shown = max(n.shown, s.Confirmed)
 	if n.connection != nil {
-		_, position := n.connection.feed.Positions()
-		n.checkAcknowledgement(s, position)
+		n.checkAcknowledgement(s)
 	}
 }
 
@@ -108,17 +108,35 @@ func (n *node) checkTail(s State, tail []byte) *life {
 	return author
 }
 
-func (n *node) checkAcknowledgement(s State, position lsn) {
+func (n *node) checkAcknowledgement(s State) {
+	_, write, flush := n.connection.feed.Reportable()
 	switch {
-	case position > min(s.Confirmed, s.Durable):
-		n.failf("guarantee 2: %s acknowledges %s, with %s confirmed and %s durable",
-			n.name, position, s.Confirmed, s.Durable)
-	case position != 0 && n.fenced:
-		n.failf("%s acknowledges %s behind its fence", n.name, position)
+	case flush > min(write, s.Durable) || write > s.Received:
+		n.failf("guarantee 2: %s acknowledges %s, with %s durable", n.name, flush, s.Durable)
+	case write != 0 && n.fenced:
+		n.failf("%s acknowledges %s behind its fence", n.name, write)
 	}
 	if server := n.connection.server; server != nil {
-		*server.recycled = max(*server.recycled, tinyLayout.SegmentStart(position))
+		*server.recycled = max(*server.recycled, tinyLayout.SegmentStart(flush))
 	}
+	write, flush = n.heardByPrimary(s, write, flush)
+	n.checkStored(s, flush)
+	n.checkAhead(s, write, flush)
+	if confirmed := min(flush, s.Confirmed); confirmed > n.acknowledged {
+		n.counts["commits acknowledged"] += n.countAcknowledged(confirmed)
+	}
+}
+
+// countAcknowledged moves acknowledged on, and returns the commits that it has passed.
+func (n *node) countAcknowledged(position lsn) (commits int) {
+	truth := n.truth[n.timeline]
+	commits = commitsIn(truth.Stream, truth.Last(n.acknowledged).End, position)
+	n.acknowledged = position
+	return commits
+}
+
+// checkStored looks at the disk itself.
+func (n *node) checkStored(s State, position lsn) {
 	truth := n.truth[s.Timeline]
 	for at := max(n.acknowledged, s.Oldest); at < position; at = tinyLayout.NextSegment(at) {
 		path := format.WALPath(n.history.SegmentFile(tinyLayout, at))
@@ -130,10 +148,6 @@ func (n *node) checkAcknowledgement(s State, position lsn) {
 		if stored == nil || !truth.Matches(stored[from:min(len(stored), from+int(position-at))], at) {
 			n.failf("guarantee 2: %s acknowledges %s, and the disk lacks WAL from %s on", n.name, position, at)
 		}
-	}
-	if position > n.acknowledged {
-		n.counts["commits acknowledged"] += commitsIn(truth.Stream, truth.Last(n.acknowledged).End, position)
-		n.acknowledged = position
 	}
 }
 

@@ -235,6 +235,8 @@ func (n *node) stop() {
 	n.endProcess()
 }
 
+func (n *node) flush() { n.log.Flush(n.check) }
+
 func (n *node) toggleFull() {
 	n.full = !n.full && n.oneIn(2)
 	if n.full {
@@ -278,6 +280,9 @@ func (n *node) handover() {
 	released := n.checkRelease(end)
 	if n.upstream == nil && n.timeline == n.primary.Timeline && !n.oneIn(3) {
 		n.counts["handovers"]++
+		if n.promise.to == n.primary && n.acknowledged > n.log.State().Confirmed {
+			n.counts["handovers of commits acknowledged ahead"]++
+		}
 		if released != n.primary { // an earlier life's tail wins after all
 			released.flushed = released.End()
 			n.truth[n.timeline] = released

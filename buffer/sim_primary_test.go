@@ -18,6 +18,23 @@ type life struct {
 	// lost is what the last life wrote in vain. This one writes records of the
 	// same lengths, so that the prev-links of both fit together.
 	lost []walgen.Record
+	// began is where this life's own WAL starts.
+	began lsn
+	// remnantEnd is set if what was lost lies in the files still, beyond a hole at its first record.
+	remnantEnd lsn
+}
+
+// showsRemnant reports that the hole is filled, so that the rest of what was lost follows on.
+func (l *life) showsRemnant() bool {
+	return l.remnantEnd != 0 && len(l.lost) > 0 && l.lost[0].Start == l.End() && l.End() > l.began
+}
+
+// copyOfPrimary returns a life that has the primary's WAL so far, and that the primary knows nothing of.
+func (w *world) copyOfPrimary() *life {
+	p := w.primary
+	twin := &life{Stream: p.Promote(p.Timeline, p.End()), history: p.history, recycled: new(lsn)}
+	w.lives = slices.Insert(w.lives, 0, twin) // so that it is the last to be taken for a tail's author
+	return twin
 }
 
 func (w *world) startPrimary() {
@@ -77,6 +94,9 @@ func (w *world) someCut(s *walgen.Stream, from, limit lsn, cuts int) lsn {
 func (w *world) primaryFlushes() {
 	p := w.primary
 	p.flushed = w.someCut(p.Stream, p.flushed, p.End(), pick(w, 2, 6, 20))
+	for _, n := range w.nodes {
+		n.returnCommits()
+	}
 }
 
 func (w *world) primaryCrashes() {
@@ -85,9 +105,10 @@ func (w *world) primaryCrashes() {
 	if w.oneIn(3) {
 		cut = w.someCut(old.Stream, cut, old.End(), 2)
 	}
-	next := &life{Stream: old.Crash(cut), history: old.history, flushed: cut, recycled: old.recycled}
+	next := &life{Stream: old.Crash(cut), history: old.history, flushed: cut, began: cut, recycled: old.recycled}
 	if !w.oneIn(4) {
 		next.lost = old.Records[len(old.Whole(cut)):]
+		next.remnantEnd = pick(w, 0, old.End())
 	}
 	w.counts["primary crashes"]++
 	w.become(next)

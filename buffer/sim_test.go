@@ -27,6 +27,8 @@ var mustHappen = []string{
 	"early bytes through a chain", "failed flushes", "forks below confirmed", "forks", "full disks", "handovers",
 	"held tails recovered", "impostors refused", "overlapping steps", "power losses", "primary crashes",
 	"reads from files", "retractions", "segments recycled", "tails released", "taps refused",
+	"commits acknowledged ahead", "acknowledgements ahead through a chain", "handovers of commits acknowledged ahead",
+	"remnants beyond a hole read", "taps on another server",
 }
 
 func TestSimulation(t *testing.T) {

@@ -2,7 +2,6 @@ package buffer
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -20,11 +19,15 @@ type connection struct {
 	reader  *Reader
 	reading bool
 	queue   []message
+	// horizon is the last that was queued, and reported the most that the node has acknowledged.
+	horizon, reported lsn
 }
 
 type message struct {
 	Step
 	data []byte
+	// horizon, unless nil, comes before the step.
+	horizon *lsn
 }
 
 func (n *node) disconnect() {
@@ -33,7 +36,9 @@ func (n *node) disconnect() {
 		c.reader = nil
 	}
 	n.connection = nil
-	n.tap = nil
+	if n.tap != nil && n.oneIn(2) { // the log must not rely on its caller for this
+		n.tap = nil
+	}
 }
 
 func (n *node) receive() {
@@ -72,6 +77,7 @@ func (n *node) connect() {
 	if n.upstream != nil {
 		feed.UpstreamEndsAt(n.upstream.log.State().Confirmed)
 		options := ReaderOptions{Timeline: n.timeline, Start: feed.Start(), Window: Window(n.options.Memory)}
+		options.ReportsAhead = n.ahead
 		c.reader = n.upstream.log.NewReader(options)
 	} else {
 		feed.UpstreamEndsAt(server.flushed)
@@ -128,8 +134,8 @@ func (n *node) followForks(history wal.History) bool {
 
 // deliver hands the log its upstream's next messages.
 func (n *node) deliver() {
-	// A recovered tail may have to be set aside, which waits for the mark and for maintenance.
-	if p := n.log.pos; p.recovered > p.confirmed && !n.canTake(needMaintain|needMark) {
+	// What is vouched for may have to be set aside, which waits for the mark and for maintenance.
+	if p := n.log.pos; p.vouched() > p.confirmed && !n.canTake(needMaintain|needMark) {
 		return
 	}
 	for range 1 + n.random.IntN(3) {
@@ -167,7 +173,7 @@ func (n *node) nextMessage(c *connection) (m message, ok bool) {
 	} else {
 		c.next = n.someCut(c.server.Stream, from, limit, pick(n.world, 1, 3, 12))
 	}
-	return message{Step{Kind: Confirmed, From: from, To: c.next}, c.server.Range(from, c.next)}, true
+	return message{Step: Step{Kind: Confirmed, From: from, To: c.next}, data: c.server.Range(from, c.next)}, true
 }
 
 var kindNames = [...]string{
@@ -178,6 +184,9 @@ var kindNames = [...]string{
 func (n *node) accept(c *connection, m message) bool {
 	if n.tracing {
 		n.note("gets ", kindNames[m.Kind], " ", m.From, " ", m.To)
+	}
+	if m.horizon != nil {
+		c.feed.Horizon(*m.horizon)
 	}
 	switch m.Kind {
 	case Confirmed:
@@ -209,6 +218,11 @@ func (n *node) sendDownstream() {
 	c := n.downstream.connection
 	for i := n.random.IntN(4); i >= 0 && c != nil && c.reader != nil && !c.reading; i-- {
 		step, err := c.reader.Next(pick(n.world, 256, 1024))
+		if errors.Is(err, ErrVoid) {
+			c.reader.Close()
+			c.reader = nil
+			return
+		}
 		if err != nil {
 			n.failf("%s ends the next proxy's stream: %w", n.name, err)
 		}
@@ -218,6 +232,10 @@ func (n *node) sendDownstream() {
 			m.data, err = n.read(c.reader, step)
 			c.reading = false
 		}
+		if horizon := n.log.Trust().Horizon; err == nil && step.Kind == Early && horizon != c.horizon {
+			c.horizon = horizon
+			m.horizon = &horizon
+		}
 		if err == nil && step.Kind != Wait {
 			c.queue = append(c.queue, m)
 		}
@@ -226,59 +244,5 @@ func (n *node) sendDownstream() {
 			c.reader.Close()
 			c.reader = nil
 		}
-	}
-}
-
-// tap is a connection to the tap of one life of the primary, and may outlast it.
-type tap struct {
-	hints *Hints
-	life  *life
-	next  lsn
-}
-
-func (n *node) useTap() {
-	if n.tap == nil || (n.tap.life != n.primary && n.oneIn(4)) {
-		if n.connection == nil || n.timeline != n.primary.Timeline {
-			return
-		}
-		n.tap = &tap{hints: n.log.TakeHints(), life: n.primary}
-	}
-	if n.tap.life == n.primary && n.tap.next >= n.primary.End() {
-		n.primaryWrites()
-	}
-	t := n.tap
-	if t.next == 0 || n.oneIn(3) {
-		confirmed, err := t.hints.Confirmed()
-		if err != nil {
-			n.tap = nil
-			return
-		}
-		if t.life == n.primary { // it reads the files anew, so a dead one cannot skip
-			t.next = max(t.next, confirmed)
-		}
-	}
-	unsent := t.life.Records[len(t.life.Whole(t.next)):]
-	// The first early bytes wait for a write of the mark.
-	if len(unsent) == 0 || (n.log.pos.onlyFlushed && !n.canTake(needMark)) {
-		return
-	}
-	last := unsent[n.random.IntN(min(4, len(unsent)))]
-	from := t.next
-	data := t.life.Range(t.next, last.Next)
-	if n.wrongTaps && n.oneIn(4) {
-		data = slices.Clone(data)
-		if n.oneIn(2) {
-			data = data[:1+n.random.IntN(len(data))]
-		} else if last.Start >= from {
-			data[last.Start-from+4] ^= 0xFF
-		}
-	}
-	t.next += lsn(len(data))
-	if n.tracing {
-		n.note("gets a hint ", from, " ", t.next)
-	}
-	if _, err := n.attempt(func() error { return t.hints.Add(from, data) }); err != nil {
-		n.counts["taps refused"]++
-		n.tap = nil
 	}
 }

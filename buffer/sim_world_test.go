@@ -36,7 +36,11 @@ type world struct {
 	faults int
 	// wrongTaps lets taps send bad bytes.
 	wrongTaps bool
-	depth     int
+	// misplacedTaps lets taps read a copy of the primary, which has gone its own way.
+	misplacedTaps bool
+	// ahead is upstream.acknowledge on every node.
+	ahead bool
+	depth int
 
 	tracing bool
 	trace   []string
@@ -79,8 +83,9 @@ func allSteps() []*step {
 		{"send to the next proxy", 8, false, 0, (*node).sendDownstream},
 		{"disconnect", 1, true, needWriter, (*node).disconnect},
 		{"tap", 12, true, needWriter | needPrepare, (*node).useTap},
+		{"steady commits", 4, true, needLocks | needTop, (*node).commitSteadily},
 		{"power fails everywhere", 2, true, needTop, (*node).blackout},
-		{"flush", 10, false, 0, func(n *node) { n.log.Flush(n.check) }},
+		{"flush", 10, false, 0, (*node).flush},
 		{"mark", 4, false, needMark, func(n *node) { n.succeeds(n.log.advanceMark) }},
 		{"maintain", 4, true, needMaintain | needMark | needPrepare, func(n *node) { n.succeeds(n.log.maintain) }},
 		{"forget", 2, true, 0, (*node).forget},
@@ -104,6 +109,8 @@ func newWorld(seed uint64, counts tally) *world {
 	w.errorOdds = pick(w, 0, 0, 60, 300)
 	w.overlapOdds = pick(w, 0, 2, 2, 6)
 	w.wrongTaps = w.oneIn(5)
+	w.misplacedTaps = w.oneIn(5)
+	w.ahead = w.oneIn(2)
 	for _, s := range allSteps() {
 		weight := s.weight * pick(w, 1, 1, 2)
 		if s.optional && w.oneIn(3) {

@@ -13,6 +13,10 @@ type Hints struct {
 	log   *Log
 	epoch uint64
 	next  lsn
+	// feed is the upstream connection that was there first, or nil.
+	feed *Feed
+	// trust is nil without a horizon. Guarded by Log.writeMu.
+	trust *trust
 	// told is the last confirmed position handed out for the tap. Guarded by Log.mu.
 	told lsn
 }
@@ -21,7 +25,7 @@ type Hints struct {
 func (l *Log) TakeHints() *Hints {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return &Hints{log: l, epoch: l.pos.epoch, next: l.pos.confirmed, told: l.pos.confirmed}
+	return &Hints{log: l, epoch: l.pos.epoch, feed: l.feed, next: l.pos.confirmed, told: l.pos.confirmed}
 }
 
 // Confirmed returns the position to tell the tap, which may then skip to it. It
@@ -59,5 +63,6 @@ func (h *Hints) Add(at pglogrepl.LSN, data []byte) error {
 		return err
 	}
 	h.next = at + lsn(len(data))
+	l.vouch(h.trust, data, at)
 	return nil
 }

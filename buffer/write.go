@@ -125,6 +125,9 @@ func (l *Log) retract(at lsn, why string) error {
 	l.mu.Lock()
 	dropped := l.pos.received - at
 	l.pos.retract(at)
+	if l.trust != nil {
+		l.trust.witness = 0
+	}
 	l.cutReaders(at)
 	l.mu.Unlock()
 	l.options.Logger.Warn("retracting held WAL that the upstream never confirmed",

@@ -52,7 +52,10 @@ func collectUpstream(m *metrics.Scrape, doc *status.Proxy) {
 	}
 	m.Counter("upstream_wire_bytes_total", "Bytes of the current upstream stream, as sent.",
 		float64(doc.Upstream.WireBytes))
-	m.Gauge("early_gain_seconds", "How much of a flush early WAL hides, as a recent mean.", doc.Tap.GainSeconds)
+	m.Gauge("early_gain_seconds", "What the tap saves a commit, as a recent mean.", doc.Tap.GainSeconds)
+	m.Flag("ahead_active", "Whether early WAL is being acknowledged.", doc.Ahead.Active)
+	m.Flag("ahead_alarm", "Whether the upstream has contradicted WAL that was acknowledged ahead.",
+		doc.Ahead.Alarm != "")
 	m.Flag("quorum_met", "Whether synchronous_standby_names is empty or met.", doc.Quorum.Met)
 	m.Gauge("quorum_needed", "Standbys that synchronous_standby_names asks for.", float64(doc.Quorum.Need))
 	m.Gauge("quorum_candidates", "Listed standbys that are caught up and reporting.",

@@ -19,6 +19,7 @@ func (s *Server) status() status.Proxy {
 		Learning:     s.follower.Learning(),
 		Upstream:     s.follower.Status(),
 		Tap:          s.follower.TapStatus(),
+		Ahead:        s.follower.AheadStatus(),
 		Feedback:     s.feedback.Status(),
 		Quorum:       s.acker.Quorum(),
 		Learner:      true, // until there is a log that says otherwise

@@ -31,6 +31,9 @@ type Upstream struct {
 	MaxOutage time.Duration `yaml:"max_outage" reload:"true"`
 }
 
+// AcknowledgesAhead reports that early bytes may be acknowledged.
+func (u *Upstream) AcknowledgesAhead() bool { return u.Acknowledge == "ahead" }
+
 // applicationName is what PostgreSQL leaves alone. It rewrites any other name,
 // which then misses its entry in synchronous_standby_names.
 var applicationName = regexp.MustCompile(`^[ -~]{1,63}$`)

@@ -55,6 +55,7 @@ func problems(doc status.Proxy) (list []string) {
 			add(true, "archive: %s", fault)
 		}
 	}
+	add(doc.Ahead.Alarm != "", "%s", doc.Ahead.Alarm)
 	add(doc.Tap.Error != "", "tap: %s", doc.Tap.Error)
 	add(doc.Reload.Error != "", "the last reload failed: %s", doc.Reload.Error)
 	add(len(doc.Reload.RestartKeys) > 0, "these keys wait for a restart: %s",
@@ -67,18 +68,11 @@ func summary(doc status.Proxy, now time.Time) [][]string {
 	if doc.Upstream.State == status.Streaming {
 		upstream += " from " + doc.Upstream.Host + ", slot " + doc.Upstream.Slot
 	}
-	tap := doc.Tap.State
-	if doc.EarlyBytes > 0 && doc.ConfirmedBytes > 0 {
-		tap += fmt.Sprintf("; %.0f%% of WAL has come early", 100*float64(doc.EarlyBytes)/float64(doc.ConfirmedBytes))
-	}
-	if doc.Tap.LeadSeconds > 0 {
-		tap += ", lately by " + seconds(doc.Tap.LeadSeconds)
-	}
 	quorum := "none; this proxy's disk suffices"
 	if q := doc.Quorum; q.Rule != "" {
 		quorum = fmt.Sprintf("%s: needs %d, has %d", q.Rule, q.Need, len(q.Candidates))
 	}
-	rows := [][]string{{"upstream", upstream}, {"tap", tap}, {"quorum", quorum}}
+	rows := [][]string{{"upstream", upstream}, {"tap", describeTap(doc)}, {"quorum", quorum}}
 	if doc.Timeline != 0 {
 		log := fmt.Sprintf("timeline %d; confirmed %s, durable %s, acknowledged %s",
 			doc.Timeline, doc.Confirmed, doc.Durable, doc.Acknowledged)
@@ -94,6 +88,21 @@ func summary(doc status.Proxy, now time.Time) [][]string {
 		rows = append(rows, []string{"vacuum", fmt.Sprintf("held at xmin %d by %s", f.Xmin, f.XminHolder)})
 	}
 	return rows
+}
+
+// describeTap says what the tap saves, and whether early WAL is acknowledged.
+func describeTap(doc status.Proxy) string {
+	tap := doc.Tap.State
+	if doc.Tap.State == status.Streaming && doc.Tap.LeadSeconds > 0 {
+		tap += "; saves a commit " + seconds(doc.Tap.GainSeconds)
+	}
+	if doc.Ahead.Active {
+		tap += "; acknowledging ahead"
+	}
+	if doc.Ahead.Reason != "" {
+		tap += "; not acknowledging ahead: " + doc.Ahead.Reason
+	}
+	return tap
 }
 
 func clients(list []status.Client) string {

@@ -11,11 +11,11 @@ func TestStatusOfAProxyInTrouble(t *testing.T) {
 	now := time.Unix(1e9, 0)
 	got := Status(status.Proxy{
 		Timeline: 2, Confirmed: 0x300, Durable: 0x200, Acknowledged: 0x100, Oldest: 0x10,
-		ConfirmedBytes: 4, EarlyBytes: 3,
 		Upstream: status.Upstream{
 			State: status.Disconnected, Error: "a peer's\ttext\n\x1b[2J", Since: now.Add(-90 * time.Second),
 		},
-		Tap:     status.Tap{State: status.Off},
+		Tap:     status.Tap{State: status.Streaming, LeadSeconds: 0.002, GainSeconds: 0.0011},
+		Ahead:   status.Ahead{Active: true},
 		Quorum:  status.Quorum{Rule: "ANY 2 (a, b)", Need: 2, Candidates: []string{"a"}, Reason: "commits wait"},
 		Disk:    status.Disk{WALBytes: 1536 << 20, MaxWALBytes: 64 << 30, FreeBytes: 1023},
 		Losses:  []status.Loss{{Timeline: 1, Commits: 3, Directory: "/aside"}, {Timeline: 1}},
@@ -38,7 +38,7 @@ PROBLEM  slot gone was invalidated at buffer.max_size
 PROBLEM  archive: denied
 
 upstream  disconnected for 1min30s
-tap       off; 75% of WAL has come early
+tap       streaming; saves a commit 1.1ms; acknowledging ahead
 quorum    ANY 2 (a, b): needs 2, has 1
 log       timeline 2; confirmed 0/300, durable 0/200, acknowledged 0/100
 disk      1.5GB of WAL from 0/10, of at most 64GB; 1023B free

@@ -67,6 +67,7 @@ type Proxy struct {
 
 	Upstream Upstream `json:"upstream"`
 	Tap      Tap      `json:"tap"`
+	Ahead    Ahead    `json:"ahead"`
 	Quorum   Quorum   `json:"quorum"`
 	Feedback Feedback `json:"feedback"`
 	Clients  []Client `json:"clients"`
@@ -123,9 +124,19 @@ type Tap struct {
 	// Reason explains the last decision to use the tap or to rest it.
 	Reason string `json:"reason"`
 	// LeadSeconds is how long before their confirmation early bytes came, and
-	// GainSeconds how much of a flush that hid. Both are recent means.
+	// GainSeconds how much that saved a commit. Both are recent means.
 	LeadSeconds float64 `json:"lead_seconds"`
 	GainSeconds float64 `json:"gain_seconds"`
+}
+
+// Ahead is the state of upstream.acknowledge.
+type Ahead struct {
+	Mode string `json:"mode"`
+	// Active is set while early bytes are acknowledged. In the mode "ahead", Reason says why they are not.
+	Active bool   `json:"active"`
+	Reason string `json:"reason"`
+	// Alarm says that the upstream contradicted acknowledged bytes. It lasts until a reload.
+	Alarm string `json:"alarm"`
 }
 
 // Quorum is the state of the proxy's own synchronous_standby_names.

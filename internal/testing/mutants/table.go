@@ -24,8 +24,8 @@ var mutants = []mutant{
 	},
 	{
 		name: "ack-durable", file: "buffer/positions.go", killer: simulation,
-		rule:    "return min(p.confirmed, p.durable, limit)",
-		without: "return min(p.confirmed, limit)",
+		rule:    "min(p.confirmed, p.durable, p.acknowledgeLimit())",
+		without: "min(p.confirmed, p.acknowledgeLimit())",
 	},
 
 	// Guarantee 3: an acknowledged record survives.
@@ -73,7 +73,7 @@ var mutants = []mutant{
 	// Guarantee 4: confirmed bytes never change.
 	{
 		name: "retract", file: "buffer/feed.go", killer: simulation,
-		rule:    `l.retract(same, "the upstream flushed other bytes")`,
+		rule:    `f.log.retract(at, "the upstream flushed other bytes")`,
 		without: "error(nil)",
 	},
 	{
@@ -167,6 +167,73 @@ var mutants = []mutant{
 		name: "horizon-hole", file: "internal/tap/horizon.go", killer: "TestTheHorizonIsPastEveryPageOfItsOwn",
 		rule:    "[]wal.LSN{s.layout.NextSegment(begun), begun}",
 		without: "[]wal.LSN{begun}",
+	},
+
+	// Acknowledging ahead: a primary hears only of its own bytes, and those are kept.
+	{
+		name: "ahead-tapped", file: "buffer/feed.go", killer: simulation,
+		rule:    "write = max(safe, f.ahead)",
+		without: "if f.ahead != 0 {\nf.ahead = l.pos.received\n}\nwrite = max(safe, f.ahead)",
+	},
+	{
+		name: "ahead-durable", file: "buffer/feed.go", killer: simulation,
+		rule:    "min(f.ahead, l.pos.durable)",
+		without: "f.ahead",
+	},
+	{
+		name: "ahead-link", file: "buffer/feed.go", killer: simulation,
+		rule:    "l.trust = nil",
+		without: "",
+	},
+	{
+		name: "ahead-order", file: "buffer/ahead.go", killer: "TestOnlyALaterTapIsTrusted",
+		rule:    "h.feed != nil && h.feed == l.feed",
+		without: "l.feed != nil",
+	},
+	{
+		name: "ahead-fresh", file: "buffer/ahead.go", killer: simulation,
+		rule:    "end > t.horizon",
+		without: "end != 0",
+	},
+	{
+		name: "ahead-witness", file: "buffer/ahead.go", killer: simulation,
+		rule:    "t.witness = end",
+		without: "t.witness = t.horizon",
+	},
+	{
+		name: "ahead-mark", file: "buffer/ahead.go", killer: "TestATapEarnsTrustStepByStep",
+		rule:    "p.mark >= t.witness",
+		without: "p.confirmed >= t.witness",
+	},
+	{
+		name: "ahead-valid", file: "buffer/ahead.go", killer: "TestAnInvalidRecordCostsATapItsTrust",
+		rule:    "case !isValid:",
+		without: "case !isValid && false:",
+	},
+	{
+		name: "ahead-vouch", file: "buffer/ahead.go", killer: simulation,
+		rule:    "p.ahead = max(p.ahead, end)",
+		without: "",
+	},
+	{
+		name: "ahead-segment", file: "buffer/ahead.go", killer: simulation,
+		rule:    " && end <= p.acknowledgeLimit()",
+		without: "",
+	},
+	{
+		name: "ahead-alarm", file: "buffer/feed.go", killer: "TestAContradictionEndsTheConnectionThatWasAcknowledged",
+		rule:    "if same < f.ahead {",
+		without: "if false {",
+	},
+	{
+		name: "ahead-void", file: "buffer/reader.go", killer: simulation,
+		rule:    "r.void.Store(true)",
+		without: "",
+	},
+	{
+		name: "ahead-crossing", file: "proxy/internal/fanout/clients.go", killer: "TestAReportThatCrossesARetraction",
+		rule:    "if c.reader.IsVoid() {",
+		without: "if false {",
 	},
 
 	// A group of proxies: no commit that returned is lost, and no safe failover is refused.

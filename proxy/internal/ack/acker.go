@@ -33,8 +33,8 @@ type Standbys interface {
 type Upstream struct {
 	// Send writes whole frames. Whoever reads the connection meets its errors too, and reports them.
 	Send func(frames []byte) error
-	// Positions is buffer.Feed's, and bounds every acknowledgement.
-	Positions func() (confirmed, acknowledgeable wal.LSN)
+	// Positions is buffer.Feed's Reportable, and bounds every acknowledgement.
+	Positions func() (confirmed, write, flush wal.LSN)
 	// IsLearning reports that the connection is proven, and that the log may not acknowledge yet.
 	IsLearning func() bool
 	// LogEnd is the log's confirmed position as the connection begins.
@@ -131,17 +131,18 @@ func (a *Acker) Answer() {
 // decide needs mu and a link. Nothing is known while the log lets nothing be
 // acknowledged: it is fenced, it has failed, or the upstream has yet to prove its history.
 func (a *Acker) decide() (next positions, known bool) {
-	confirmed, safe := a.link.Positions()
+	confirmed, write, flush := a.link.Positions()
 	a.timings.confirm(confirmed, uptime)
-	if safe == 0 && a.link.IsLearning() { // as without a quorum: it counts for no commit, and lets a shutdown end
+	a.timings.acknowledge(a.link.sent.flush, uptime) // if that was sent ahead
+	if flush == 0 && a.link.IsLearning() {           // as without a quorum: it counts for no commit, and lets a shutdown end
 		return positions{write: confirmed}, true
 	}
-	if safe == 0 {
+	if flush == 0 {
 		return positions{}, false
 	}
 	rule := a.settings.Get().Rule
 	a.candidates = a.standbys.Candidates(a.candidates[:0])
-	next, met := acknowledgement(confirmed, safe, rule, a.candidates)
+	next, met := acknowledgement(confirmed, positions{write: write, flush: flush}, rule, a.candidates)
 	if met {
 		// A standby that reconnects reports less for a moment, which would move the upstream's slot back.
 		next = next.atLeast(a.link.reached)

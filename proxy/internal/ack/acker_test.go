@@ -53,7 +53,7 @@ type fakePrimary struct {
 func (p *fakePrimary) upstream() Upstream {
 	return Upstream{
 		Send:       p.take,
-		Positions:  func() (wal.LSN, wal.LSN) { return p.confirmed, p.safe },
+		Positions:  func() (wal.LSN, wal.LSN, wal.LSN) { return p.confirmed, p.safe, p.safe },
 		IsLearning: func() bool { return false },
 	}
 }
@@ -132,7 +132,7 @@ func TestTheLogsProgressIsAcknowledgedAndAForkCutsItBack(t *testing.T) {
 	acker := New(f.Settings, f.Store, new(fakeClients), f.Logger)
 	f.StartLog()
 	upstream := new(fakePrimary).upstream()
-	upstream.Positions = f.Feed.Positions
+	upstream.Positions = f.Feed.Reportable
 	acker.Attach(upstream)
 	fork, confirmed := f.Commit(), f.Commit()
 	f.CommitEarly()

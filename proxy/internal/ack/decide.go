@@ -13,19 +13,21 @@ import (
 type positions struct{ write, flush, apply wal.LSN }
 
 // acknowledgement is what to tell the upstream, given how far it has confirmed
-// the log and how much of that is safe here.
+// the log and what this proxy could report for itself.
 //
 // Without a quorum the flush position is invalid. The primary then counts this
 // proxy for no commit, and its shutdown waits only for the write position.
-func acknowledgement(confirmed, safe wal.LSN, rule *quorum.Rule, standbys []quorum.Standby) (p positions, met bool) {
+func acknowledgement(
+	confirmed wal.LSN, own positions, rule *quorum.Rule, standbys []quorum.Standby,
+) (p positions, met bool) {
 	if rule == nil {
-		return positions{write: safe, flush: safe}, true
+		return own, true
 	}
 	write, flush, apply, met := rule.Reached(standbys)
 	if !met {
 		return positions{write: confirmed}, false
 	}
-	return positions{write: min(safe, write), flush: min(safe, flush), apply: min(safe, apply)}, true
+	return positions{write: min(own.write, write), flush: min(own.flush, flush), apply: min(own.flush, apply)}, true
 }
 
 // atLeast raises each position to that of other.

@@ -31,8 +31,31 @@ func TestAcknowledgement(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, met := acknowledgement(confirmed, safe, rule, c.standbys); got != c.want || met != c.met {
+		own := positions{write: safe, flush: safe}
+		if got, met := acknowledgement(confirmed, own, rule, c.standbys); got != c.want || met != c.met {
 			t.Errorf("%s: got %+v, %t; want %+v, %t", c.name, got, met, c.want, c.met)
+		}
+	}
+}
+
+func TestAQuorumBoundsWhatIsAcknowledgedAhead(t *testing.T) {
+	const confirmed = 100
+	own := positions{write: 300, flush: 200}
+	standbys := []quorum.Standby{
+		{Name: "stock", Write: 100, Flush: 100, Apply: 100},
+		{Name: "far", Write: 400, Flush: 150},
+	}
+	for text, want := range map[string]positions{
+		"":      {write: 300, flush: 200},
+		"stock": {write: 100, flush: 100, apply: 100},
+		"far":   {write: 300, flush: 150},
+	} {
+		rule, err := quorum.Parse(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := acknowledgement(confirmed, own, rule, standbys); got != want {
+			t.Errorf("under %q: got %+v, want %+v", text, got, want)
 		}
 	}
 }

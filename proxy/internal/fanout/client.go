@@ -37,9 +37,11 @@ type Request struct {
 // Client is a Request being served: what it was sent, and what it has reported.
 type Client struct {
 	Request
-	set    *Clients
-	name   string
-	early  bool
+	set   *Clients
+	name  string
+	early bool
+	// ahead is set for a proxy that may report early bytes.
+	ahead  bool
 	since  time.Time
 	reader *buffer.Reader
 	sender sender
@@ -53,6 +55,8 @@ type Client struct {
 
 	// sent is the end of what it got as confirmed.
 	sent atomic.Uint64
+	// sentEarly is the end of the early bytes that it may report.
+	sentEarly atomic.Uint64
 	// caughtUp is set once it has had to wait for WAL. Only then does it count for a quorum.
 	caughtUp    atomic.Bool
 	synchronous atomic.Bool
@@ -94,12 +98,13 @@ func (set *Clients) newClient(request Request) *Client {
 		set:     set,
 		name:    request.Conn.ApplicationName(),
 		early:   window > 0,
+		ahead:   request.Conn.WantsHorizon(),
 		since:   now,
 		heard:   now,
 		wake:    event.NewSignal(),
 	}
 	c.reader = c.Log.NewReader(buffer.ReaderOptions{
-		Timeline: c.Timeline, Start: c.Start, Window: window, Who: iostat.Client,
+		Timeline: c.Timeline, Start: c.Start, Window: window, ReportsAhead: c.ahead, Who: iostat.Client,
 	})
 	c.sender.init(c)
 	return c

@@ -139,6 +139,9 @@ func (set *Clients) Candidates(standbys []quorum.Standby) []quorum.Standby {
 	timeline := synchronous[0].Log.History().Timeline
 	for _, c := range synchronous {
 		p := c.progress()
+		if c.reader.IsVoid() { // it is about to be disconnected
+			continue
+		}
 		if c.Timeline == timeline && c.caughtUp.Load() && c.sentEnd() != 0 && p.flush != 0 {
 			standbys = append(standbys, quorum.Standby{Name: c.name, Write: p.write, Flush: p.flush, Apply: p.apply})
 		}

@@ -36,8 +36,22 @@ func (w *sender) appendHeader(out []byte, step buffer.Step) []byte {
 	return protocol.WAL{Start: step.From, End: step.Limit, Time: time.Now()}.AppendHeader(out, size)
 }
 
+// appendHorizon passes on the horizon of the log's source of early bytes, if it has changed.
+// A source states its horizon before its bytes, so the client too hears of it first.
+func (w *sender) appendHorizon(out []byte) []byte {
+	horizon := w.client.Log.Trust().Horizon
+	if horizon == w.horizon {
+		return out
+	}
+	w.horizon = horizon
+	return protocol.Horizon{At: horizon}.Append(out)
+}
+
 // appendStep adds a step's whole frame, or nothing. The room for it is there, since out is a batch.
 func (w *sender) appendStep(out []byte, step buffer.Step, read func([]byte, wal.LSN) error) ([]byte, error) {
+	if step.Kind == buffer.Early && w.client.ahead {
+		out = w.appendHorizon(out)
+	}
 	switch step.Kind {
 	case buffer.Confirm:
 		out = protocol.Confirm{UpTo: step.To}.Append(out)
@@ -63,6 +77,9 @@ func (w *sender) appendStep(out []byte, step buffer.Step, read func([]byte, wal.
 func (w *sender) count(step buffer.Step) {
 	if step.Kind == buffer.Confirmed || step.Kind == buffer.Confirm {
 		w.client.sent.Store(uint64(step.To))
+	}
+	if step.Kind == buffer.Early && w.client.ahead {
+		w.client.sentEarly.Store(uint64(step.To))
 	}
 	if step.Kind != buffer.Confirm {
 		w.next = step.To

@@ -97,6 +97,7 @@ func (c *Client) takeStatus(m protocol.Status) {
 			c.sent.CompareAndSwap(0, uint64(c.Start))
 		}
 	}
+	limit = max(limit, wal.LSN(c.sentEarly.Load()))
 	c.mu.Lock()
 	c.noteHeard()
 	c.reported = c.reported.credit(progress{write: m.Write, flush: m.Flush, apply: m.Apply}, limit)

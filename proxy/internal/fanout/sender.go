@@ -44,6 +44,8 @@ type sender struct {
 	next wal.LSN // where the next bytes start
 	// limit is the highest position that the client may learn.
 	limit wal.LSN
+	// horizon is the last that the client was told.
+	horizon wal.LSN
 	// What push left for the goroutine, in this order.
 	unsent  []byte
 	pending buffer.Step
@@ -184,6 +186,10 @@ func (w *sender) nextStep(size int) (buffer.Step, error) {
 	if errors.Is(err, buffer.ErrRewound) {
 		return step, pgserver.HangUp(pgserver.Errorf(pgerrcode.InternalError,
 			"walproxy has left its timeline for another branch; a standby that followed it needs pg_rewind"))
+	}
+	if errors.Is(err, buffer.ErrVoid) {
+		return step, pgserver.HangUp(pgserver.Errorf(pgerrcode.InternalError,
+			"early WAL that this proxy was sent has been retracted; it must connect again"))
 	}
 	if err != nil {
 		return step, pgserver.HangUp(pgserver.Errorf(pgerrcode.InternalError,

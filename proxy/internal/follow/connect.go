@@ -25,7 +25,8 @@ func (f *Follower) follow(ctx context.Context, host connstring.Host) error {
 	file := f.settings.Get()
 	setup, cancel := context.WithTimeout(ctx, max(file.Upstream.Timeout, probeTimeout))
 	defer cancel()
-	conn, err := pgclient.Dial(setup, file.Conninfo(), host, startupParams(file))
+	wantsAhead := f.ahead.isOn()
+	conn, err := pgclient.Dial(setup, file.Conninfo(), host, withAhead(startupParams(file), wantsAhead))
 	if err != nil {
 		return err
 	}
@@ -67,7 +68,9 @@ func (f *Follower) follow(ctx context.Context, host connstring.Host) error {
 	if err != nil {
 		return err
 	}
-	return f.receive(ctx, stream, f.newIntake(log, feed), upstream, learn)
+	in := f.newIntake(log, feed)
+	in.ahead = aheadTerms{wanted: wantsAhead, upstream: kindOf(conn, upstream)}
+	return f.receive(ctx, stream, in, upstream, learn)
 }
 
 // startupParams name the proxy, and opt in to the early stream.
@@ -77,6 +80,14 @@ func startupParams(file *settings.Settings) map[string]string {
 		protocol.ParamWindow:      strconv.FormatInt(buffer.Window(int64(file.Buffer.Memory)), 10),
 		protocol.ParamCompression: file.Upstream.Compression,
 	}
+}
+
+// withAhead asks for a horizon, if one is wanted.
+func withAhead(params map[string]string, wanted bool) map[string]string {
+	if wanted {
+		params[protocol.ParamAhead] = "on"
+	}
+	return params
 }
 
 // meet learns the settings of an acceptable upstream. It returns the log, which it creates the first time.

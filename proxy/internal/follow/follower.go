@@ -50,6 +50,7 @@ type Follower struct {
 	learner *learner
 	commits *commitWatch
 	tap     *tapClient
+	ahead   *aheadSwitch
 	state   *tracker
 	turns   *turns
 }
@@ -66,6 +67,7 @@ func New(
 		logger:   logger,
 		hosts:    newProber(live, dataDir),
 		tap:      newTapClient(live, dataDir, logger),
+		ahead:    newAheadSwitch(live, logger),
 		state:    newTracker(logger),
 		turns:    newTurns(),
 	}

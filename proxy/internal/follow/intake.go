@@ -1,8 +1,10 @@
 package follow
 
 import (
+	"errors"
 	"fmt"
 
+	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
 	"github.com/walproxy/walproxy/proxy/internal/ack"
 	"github.com/walproxy/walproxy/proxy/internal/store"
@@ -14,6 +16,7 @@ type intake struct {
 	feed     *store.Feed
 	timeline uint32
 	acker    *ack.Acker
+	ahead    aheadTerms
 }
 
 func (f *Follower) newIntake(log *store.Log, feed *store.Feed) *intake {
@@ -47,6 +50,8 @@ func (in *intake) take(payload []byte) error {
 			return err
 		}
 		return in.feed.Retract(m.To)
+	case protocol.KindHorizon:
+		return takeHorizon(payload, in.ahead.trustsUpstream(), in.feed.Horizon)
 	case protocol.KindKeepalive:
 		var m protocol.Keepalive
 		if err := m.Decode(payload); err != nil {
@@ -58,6 +63,19 @@ func (in *intake) take(payload []byte) error {
 		return nil
 	}
 	return fmt.Errorf("unknown replication message of kind %q", payload[0])
+}
+
+// takeHorizon refuses one that was not asked for, since it lets early bytes be acknowledged.
+func takeHorizon(payload []byte, wasAsked bool, apply func(wal.LSN)) error {
+	var m protocol.Horizon
+	if err := m.Decode(payload); err != nil {
+		return err
+	}
+	if !wasAsked {
+		return errors.New("the server sent a horizon that was not asked for")
+	}
+	apply(m.At)
+	return nil
 }
 
 func decodeEarly(payload []byte, systemID uint64, timeline uint32) (protocol.Early, error) {

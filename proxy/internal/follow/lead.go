@@ -16,11 +16,13 @@ const (
 	fewestSamples = 50
 	// bulkConfirmation is a size that tells nothing about commits. The filler of
 	// one segment switch comes in over a hundred such pieces, and would outvote them.
-	bulkConfirmation = 64 << 10
+	bulkConfirmation  = 64 << 10
+	roundTripInterval = time.Second
 )
 
 // leadMeter measures how long before their confirmation the tap's bytes arrive.
-// A lead saves a commit at most the time of one flush here.
+// A lead saves a commit at most what it hides: one flush here and, if the bytes
+// are acknowledged ahead, the round trip too.
 type leadMeter struct {
 	histogram  prometheus.Histogram
 	active     atomic.Bool
@@ -30,6 +32,16 @@ type leadMeter struct {
 	arrivals []arrival
 	end      wal.LSN // of the last confirmation
 	samples  leadSamples
+	trips    roundTrips
+}
+
+// roundTrips time the link to a tap whose bytes may be acknowledged ahead.
+type roundTrips struct {
+	wanted bool
+	asked  time.Time
+	// open is set while a question is unanswered.
+	open bool
+	last time.Duration
 }
 
 type arrival struct {
@@ -63,7 +75,37 @@ func (m *leadMeter) measure(active bool) {
 	defer m.mu.Unlock()
 	m.arrivals = nil
 	m.samples = leadSamples{}
+	m.trips = roundTrips{}
 	m.active.Store(active)
+}
+
+// setAhead counts the gain of acknowledging ahead. That must not wait until the
+// tap has earned its trust, or a rest would come first.
+func (m *leadMeter) setAhead(ahead bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.trips = roundTrips{wanted: ahead}
+}
+
+// startRoundTrip reports whether to ask the tap for a reply now.
+func (m *leadMeter) startRoundTrip() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.trips.wanted || m.trips.open || time.Since(m.trips.asked) < roundTripInterval {
+		return false
+	}
+	m.trips.asked = time.Now()
+	m.trips.open = true
+	return true
+}
+
+func (m *leadMeter) endRoundTrip() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.trips.open {
+		m.trips.last = time.Since(m.trips.asked)
+		m.trips.open = false
+	}
 }
 
 func (m *leadMeter) arrived(end wal.LSN) {
@@ -95,7 +137,7 @@ func (m *leadMeter) confirmed(end wal.LSN) {
 		lead := time.Since(m.arrivals[passed].at)
 		m.histogram.Observe(lead.Seconds())
 		m.samples.lead += lead
-		m.samples.gain += min(lead, time.Duration(m.flushNanos.Load()))
+		m.samples.gain += min(lead, time.Duration(m.flushNanos.Load())+m.trips.last)
 	}
 	m.arrivals = append(m.arrivals[:0], m.arrivals[passed:]...)
 }

@@ -35,26 +35,35 @@ func (f *Follower) receive(
 	ctx, end := context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	silence := silenceWatch{timeout: file.Upstream.Timeout, interval: statusInterval, tick: f.acker.Report}
+	silence := silenceWatch{timeout: file.Upstream.Timeout, interval: statusInterval, tick: func(ping bool) {
+		f.acker.Report(ping)
+		if f.ahead.isOn() != in.ahead.wanted {
+			end(errAheadChanged)
+		}
+	}}
 	helpers.Go(func() { silence.run(ctx, end, stream) })
 
 	from := in.log.State().Confirmed
 	f.acker.Attach(ack.Upstream{
 		Send:       stream.Send,
-		Positions:  in.feed.Positions,
+		Positions:  in.feed.Reportable,
 		IsLearning: func() bool { return in.feed.Proven() && in.log.State().Standing.Learning },
 		LogEnd:     from,
 		IsProxy:    stream.Role == "proxy",
 	})
 	defer f.acker.Detach()
+	f.ahead.setUpstream(in.ahead.upstream)
+	// Early bytes have one source while they may be acknowledged, since the next proxy is told only one horizon.
+	usesTap := file.Upstream.Tap != "" && upstream.History.Timeline == in.timeline && !in.ahead.trustsUpstream()
 
 	start := opening{follower: f, feed: in.feed, host: upstream.Host, lossPending: true, announce: func() {
 		f.acker.Report(false)
 		f.state.streaming(upstream.Host, stream.WireBytes)
 		f.logger.Info("streaming from the upstream", zap.Stringer("host", upstream.Host),
 			zap.Uint32("timeline", upstream.History.Timeline), zap.Stringer("from", from))
-		if file.Upstream.Tap != "" && upstream.History.Timeline == in.timeline {
-			helpers.Go(func() { f.tap.run(ctx, in.log, upstream.Host) })
+		if usesTap {
+			source := tapSource{log: in.log, primary: upstream.Host, ahead: in.ahead.trustsTap()}
+			helpers.Go(func() { f.tap.run(ctx, source) })
 		}
 		if learn != nil {
 			helpers.Go(func() {
@@ -68,6 +77,7 @@ func (f *Follower) receive(
 	if err == nil {
 		err = storeAndFlush(stream, in.log, func(payload []byte) error {
 			if err := in.take(payload); err != nil {
+				f.ahead.noteEnd(err)
 				return err
 			}
 			return start.advance()

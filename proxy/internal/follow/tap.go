@@ -45,8 +45,16 @@ func newTapClient(live *settings.Live, dataDir *store.Store, logger *zap.Logger)
 	return t
 }
 
+// tapSource is the upstream connection that a tap serves.
+type tapSource struct {
+	log     *store.Log
+	primary connstring.Host
+	// ahead is set if the tap's bytes may be acknowledged.
+	ahead bool
+}
+
 // run uses the tap beside a primary, one connection after another, until ctx ends.
-func (t *tapClient) run(ctx context.Context, log *store.Log, primary connstring.Host) {
+func (t *tapClient) run(ctx context.Context, source tapSource) {
 	t.show(func(tap *status.Tap) { tap.State = status.Connecting })
 	defer t.show(func(tap *status.Tap) { tap.State = status.Off })
 	policy := newTapPolicy()
@@ -54,7 +62,7 @@ func (t *tapClient) run(ctx context.Context, log *store.Log, primary connstring.
 	delay := backoff.Delay{First: firstTapRetry, Longest: longestRetry}
 	for {
 		began := time.Now()
-		err := t.receive(ctx, log, primary, policy)
+		err := t.receive(ctx, source, policy)
 		if ctx.Err() != nil {
 			return
 		}
@@ -80,12 +88,14 @@ func (t *tapClient) run(ctx context.Context, log *store.Log, primary connstring.
 }
 
 // receive runs one tap connection, which only ever ends in an error.
-func (t *tapClient) receive(ctx context.Context, log *store.Log, primary connstring.Host, policy *tapPolicy) error {
+func (t *tapClient) receive(ctx context.Context, source tapSource, policy *tapPolicy) error {
+	log := source.log
 	timeline := log.History().Timeline
-	stream, hints, err := t.dial(ctx, log, primary)
+	stream, hints, err := t.dial(ctx, source)
 	if err != nil {
 		return err
 	}
+	defer hints.Close()
 	if err := stream.Detach(); err != nil {
 		stream.Close()
 		return err
@@ -97,6 +107,7 @@ func (t *tapClient) receive(ctx context.Context, log *store.Log, primary connstr
 	ctx, end := context.WithCancelCause(ctx)
 	var told wal.LSN
 	silence := silenceWatch{timeout: tapTimeout, interval: tapInterval, tick: func(ping bool) {
+		ping = t.lead.startRoundTrip() || ping
 		confirmed, err := hints.Confirmed()
 		if err == nil && (ping || confirmed != told) {
 			told = confirmed
@@ -114,8 +125,15 @@ func (t *tapClient) receive(ctx context.Context, log *store.Log, primary connstr
 	watcher.Go(func() { silence.run(ctx, end, stream) })
 
 	end(storeAndFlush(stream, log, func(payload []byte) error {
-		if payload[0] == protocol.KindKeepalive {
+		switch payload[0] {
+		case protocol.KindKeepalive:
+			t.lead.endRoundTrip()
 			return nil
+		case protocol.KindHorizon:
+			return takeHorizon(payload, source.ahead, func(at wal.LSN) {
+				hints.Horizon(at)
+				t.lead.setAhead(at != 0)
+			})
 		}
 		m, err := decodeEarly(payload, log.Layout().SystemID, timeline)
 		if err != nil {
@@ -130,17 +148,17 @@ func (t *tapClient) receive(ctx context.Context, log *store.Log, primary connstr
 	return context.Cause(ctx)
 }
 
-func (t *tapClient) dial(
-	ctx context.Context, log *store.Log, primary connstring.Host,
-) (*pgclient.Stream, *store.Hints, error) {
+func (t *tapClient) dial(ctx context.Context, source tapSource) (*pgclient.Stream, *store.Hints, error) {
 	file := t.settings.Get()
-	host, err := connstring.TapHost(file.Upstream.Tap, primary)
+	log := source.log
+	host, err := connstring.TapHost(file.Upstream.Tap, source.primary)
 	if err != nil {
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	conn, err := pgclient.DialTap(ctx, file.Conninfo(), host, primary, startupParams(file))
+	params := withAhead(startupParams(file), source.ahead)
+	conn, err := pgclient.DialTap(ctx, file.Conninfo(), host, source.primary, params)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -170,8 +188,8 @@ func (t *tapClient) judge(policy *tapPolicy) error {
 		return nil
 	}
 	lead, gain := samples.means()
-	reason := fmt.Sprintf("early WAL leads by %s and saves %s a flush; %s is worth the tap's cost",
-		lead.Round(time.Microsecond), gain.Round(time.Microsecond), worthwhileGain)
+	reason := fmt.Sprintf("the tap saves a commit %s; %s is worth its cost",
+		gain.Round(time.Microsecond), worthwhileGain)
 	t.show(func(tap *status.Tap) {
 		tap.LeadSeconds = lead.Seconds()
 		tap.GainSeconds = gain.Seconds()

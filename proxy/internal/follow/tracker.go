@@ -48,7 +48,7 @@ func (t *tracker) ended(err error) {
 	case t.halt != nil:
 		state, level = status.Halted, zap.ErrorLevel
 		err = t.halt
-	case isPromotion(err), errors.Is(err, errInterrupted):
+	case isPromotion(err), errors.Is(err, errInterrupted), errors.Is(err, errAheadChanged):
 		state, level = status.Connecting, zap.InfoLevel
 	}
 	if t.shown.Error != err.Error() {

@@ -113,7 +113,7 @@ func (f *Feed) announceConfirmation(end wal.LSN, outcome error) error {
 
 // Early takes bytes that an upstream proxy has not confirmed.
 func (f *Feed) Early(at wal.LSN, data []byte) error {
-	defer f.events.tailChanged.Fire()
+	defer f.events.announceEarly()
 	return f.Feed.Early(at, data)
 }
 
@@ -134,6 +134,12 @@ func (l *Log) TakeHints() *Hints { return &Hints{Hints: l.Log.TakeHints(), event
 
 // Add takes early bytes from the tap.
 func (h *Hints) Add(at wal.LSN, data []byte) error {
-	defer h.events.tailChanged.Fire()
+	defer h.events.announceEarly()
 	return h.Hints.Add(at, data)
+}
+
+// announceEarly tells of new early bytes, which may be acknowledged as written at once.
+func (e *events) announceEarly() {
+	e.progressed.Fire()
+	e.tailChanged.Fire()
 }
