@@ -104,17 +104,3 @@ func (s *segments) close() {
 		s.file = nil
 	}
 }
-
-// watch returns a file that becomes readable when anything in dir is written.
-func watch(dir string) (*os.File, error) {
-	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
-	if err != nil {
-		return nil, fmt.Errorf("cannot watch wal_dir: inotify: %w", err)
-	}
-	events := os.NewFile(uintptr(fd), "inotify")
-	if _, err := unix.InotifyAddWatch(fd, dir, unix.IN_MODIFY|unix.IN_MOVED_TO); err != nil {
-		events.Close()
-		return nil, fmt.Errorf("cannot watch wal_dir %s: %w", dir, err)
-	}
-	return events, nil
-}

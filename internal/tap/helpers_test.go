@@ -23,27 +23,25 @@ var layout = wal.Layout{SystemID: 7, SegmentSize: 1 << 20, PageSize: 8192}
 
 const origin = wal.LSN(16 << 20)
 
+// recycled is what a segment's file holds before the primary writes in it.
+var recycled = sync.OnceValue(func() []byte {
+	old := walgen.New(layout, 1, origin/2)
+	for old.End() < old.Start+wal.LSN(layout.SegmentSize) {
+		old.Append(walgen.Commit, 101, 0xEE)
+	}
+	return old.Bytes[:layout.SegmentSize]
+})
+
 // directory is a primary's pg_wal, made of recycled segments.
 type directory struct {
 	*testing.T
 	dir     string
 	primary *walgen.Stream
-	old     *walgen.Stream
 	written wal.LSN
 }
 
 func newDirectory(t *testing.T) *directory {
-	d := &directory{
-		T:       t,
-		dir:     t.TempDir(),
-		primary: walgen.New(layout, 1, origin),
-		old:     walgen.New(layout, 1, origin/2),
-		written: origin,
-	}
-	for d.old.End() < d.old.Start+wal.LSN(layout.SegmentSize) {
-		d.old.Append(walgen.Commit, 101, 0xEE)
-	}
-	return d
+	return &directory{T: t, dir: t.TempDir(), primary: walgen.New(layout, 1, origin), written: origin}
 }
 
 func (d *directory) files() *segments {
@@ -55,7 +53,7 @@ func (d *directory) files() *segments {
 func (d *directory) put(at wal.LSN, p []byte) {
 	path := filepath.Join(d.dir, layout.SegmentName(1, at))
 	if _, err := os.Stat(path); err != nil {
-		d.must(os.WriteFile(path, d.old.Bytes[:layout.SegmentSize], 0o600))
+		d.must(os.WriteFile(path, recycled(), 0o600))
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	d.must(err)
@@ -89,27 +87,31 @@ func (d *directory) commit(size int) wal.LSN {
 // servedTap is a tap on a directory, in this process.
 type servedTap struct {
 	*directory
-	server *Server
-	port   int
+	server  *Server
+	port    int
+	sslmode string
 }
 
-func serve(d *directory) *servedTap {
+func serve(d *directory) *servedTap { return serveWith(d, "disable", "") }
+
+func serveWith(d *directory, sslmode, moreConfig string) *servedTap {
 	path := filepath.Join(d.TempDir(), "tap.yaml")
 	text := fmt.Sprintf("wal_dir: %s\nusers: [{name: u, password: p}]\nlog: {level: error}\n", d.dir)
-	d.must(os.WriteFile(path, []byte(text), 0o600))
+	d.must(os.WriteFile(path, []byte(text+moreConfig), 0o600))
 	server, err := New(path)
 	d.must(err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	d.must(err)
 	var running sync.WaitGroup
-	running.Go(func() { _ = server.front.Serve(d.Context(), listener, server.handle) })
+	running.Go(func() { _ = server.serve(d.Context(), listener) })
 	d.Cleanup(running.Wait)
-	return &servedTap{directory: d, server: server, port: listener.Addr().(*net.TCPAddr).Port}
+	return &servedTap{directory: d, server: server, port: listener.Addr().(*net.TCPAddr).Port, sslmode: sslmode}
 }
 
 func (t *servedTap) dial(more map[string]string) *pgclient.Conn {
 	t.Helper()
-	conninfo := connstring.Conninfo(fmt.Sprintf("host=127.0.0.1 port=%d user=u password=p sslmode=disable", t.port))
+	conninfo := connstring.Conninfo(fmt.Sprintf("host=127.0.0.1 port=%d user=u password=p", t.port))
+	conninfo = conninfo.With("sslmode", t.sslmode)
 	host, err := conninfo.OnlyHost()
 	t.must(err)
 	params := map[string]string{protocol.ParamWindow: fmt.Sprint(32 << 20)}
@@ -132,6 +134,21 @@ func (t *servedTap) start(conn *pgclient.Conn, at wal.LSN) *fakeProxy {
 func (t *servedTap) connect(at wal.LSN) *fakeProxy {
 	t.Helper()
 	return t.start(t.dial(nil), at)
+}
+
+// awaitSeats waits until just so many connections have caught up.
+func (t *servedTap) awaitSeats(want int) {
+	t.Helper()
+	seated := func() int {
+		t.server.reader.mu.Lock()
+		defer t.server.reader.mu.Unlock()
+		return len(t.server.reader.seats)
+	}
+	for deadline := time.Now().Add(20 * time.Second); seated() != want; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d connections are seated, not %d", seated(), want)
+		}
+	}
 }
 
 // fakeProxy reads only when it is told to.

@@ -16,6 +16,11 @@ const (
 )
 
 func TestTheHorizonIsPastEveryPageOfItsOwn(t *testing.T) {
+	t.Parallel()
+	primary := walgen.New(layout, 1, origin)
+	for primary.End() < origin+3*segment {
+		primary.Append(walgen.Data, 50_000, 1)
+	}
 	type span struct{ from, to wal.LSN } // like every position in the table, counted from origin
 	for _, c := range []struct {
 		name        string
@@ -35,9 +40,7 @@ func TestTheHorizonIsPastEveryPageOfItsOwn(t *testing.T) {
 	} {
 		for _, zeroed := range []bool{false, true} {
 			d := newDirectory(t)
-			for d.primary.End() < origin+3*segment {
-				d.primary.Append(walgen.Data, 50_000, 1)
-			}
+			d.primary = primary
 			for at := origin; at < origin+5*segment; at += segment {
 				d.put(at, nil)
 				if zeroed {

@@ -3,19 +3,14 @@ package tap
 import (
 	"context"
 	"errors"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
 	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/walproxy/walproxy/internal/pgserver"
-	"github.com/walproxy/walproxy/internal/socket"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
 )
@@ -23,103 +18,120 @@ import (
 // proxyTimeout drops a proxy that has fallen silent. A live one speaks every second or so.
 const proxyTimeout = 30 * time.Second
 
-// sender sends early bytes to one proxy. Each has its own watch and its own
-// place, so a slow proxy holds up no other.
+var errSilent = errors.New("the proxy has fallen silent")
+
+// sender sends early bytes to one proxy. Its own goroutine does all that may
+// take long: waiting for the socket, and reading WAL that is not the newest. The
+// rest of the time it has a seat at the shared reader.
 type sender struct {
 	server *Server
 	conn   *pgserver.Conn
-	socket *socket.Socket // nil under TLS
-	events *os.File
+	outbox *outbox
+	window wal.LSN
 	header protocol.Early
 	sent   atomic.Uint64
+	hangUp context.CancelCauseFunc
 
-	mu                sync.Mutex // held to advance the tailer and to write
+	// These belong to the reader while the sender is seated.
 	tailer            *tailer
 	compressor        *protocol.Compressor
 	frame, compressed []byte
+
+	seat *seat
 }
 
-func newSender(server *Server, conn *pgserver.Conn, files *segments, start wal.LSN, window int64) (*sender, error) {
-	events, err := watch(files.dir)
-	if err != nil {
-		return nil, pgserver.Errorf(pgerrcode.InsufficientResources, "%v", err)
-	}
+// newSender returns a sender that the server counts until run has returned.
+func newSender(server *Server, conn *pgserver.Conn, files *segments, start wal.LSN) (*sender, error) {
 	s := &sender{
 		server: server,
 		conn:   conn,
-		socket: socket.Of(conn.NetConn()),
-		events: events,
+		outbox: outboxOf(conn.NetConn()),
+		window: wal.LSN(conn.EarlyWindow()),
 		header: protocol.Early{SystemID: files.layout.SystemID, Timeline: files.timeline},
+		tailer: newTailer(files),
 	}
 	if conn.Params[protocol.ParamCompression] == "zstd" {
 		s.compressor = &protocol.Compressor{}
 	}
-	s.tailer = newTailer(files, window, s.emit)
+	number, err := server.add(s)
+	if err != nil {
+		return nil, err
+	}
+	s.seat = newSeat(number, s.tailer, s)
 	s.tailer.confirm(start)
 	return s, nil
 }
 
 // run only ever ends in an error, with the connection closed.
 func (s *sender) run(ctx context.Context, logger *zap.Logger) error {
-	s.server.add(s)
 	defer s.server.remove(s)
 	defer s.tailer.files.close()
 
-	hangUp := func() { // in this order: closing the watch waits for a write in progress
-		s.conn.NetConn().Close()
-		s.events.Close()
-	}
-	defer hangUp()
+	ctx, s.hangUp = context.WithCancelCause(ctx)
+	context.AfterFunc(ctx, func() { s.outbox.Close() }) // which ends a wait to read or to write
+	s.outbox.stopWaiting()
 	if err := s.conn.Send(&pgproto3.CopyBothResponse{}); err != nil {
-		return err
+		s.hangUp(err)
 	}
-	if err := s.sendHorizon(logger); err != nil {
-		return err
+	s.sendHorizon(logger)
+
+	statuses := make(chan protocol.Status)
+	var listening sync.WaitGroup
+	listening.Go(func() { s.hangUp(s.listen(ctx, statuses)) })
+	for ctx.Err() == nil {
+		s.catchUp()
+		s.wait(ctx, statuses)
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	context.AfterFunc(ctx, hangUp)
-	silence := time.AfterFunc(proxyTimeout, hangUp)
-	defer silence.Stop()
-	group.Go(s.watchWrites)
-	group.Go(func() error { return s.listen(silence) })
-	return group.Wait()
+	listening.Wait()
+	return context.Cause(ctx)
 }
 
 // sendHorizon comes before any early byte. A proxy that did not ask for it would refuse the message.
-func (s *sender) sendHorizon(logger *zap.Logger) error {
+func (s *sender) sendHorizon(logger *zap.Logger) {
 	if !s.conn.WantsHorizon() {
-		return nil
+		return
 	}
 	horizon, err := s.tailer.files.horizon(s.tailer.confirmed)
 	if err != nil {
 		logger.Warn("cannot tell how far pg_wal is written, so this proxy will not acknowledge ahead", zap.Error(err))
 	}
-	return s.write(protocol.Horizon{At: horizon}.Append(nil))
+	s.write(protocol.Horizon{At: horizon}.Append(nil))
 }
 
-// watchWrites ignores what the events say: any of them is a reason to look.
-func (s *sender) watchWrites() error {
-	raw, err := s.events.SyscallConn()
-	if err != nil {
-		return err
+// catchUp sends what the proxy can take, and takes a seat if that was all there is.
+func (s *sender) catchUp() {
+	if err := s.outbox.drain(); err != nil {
+		s.hangUp(err)
+		return
 	}
-	events := make([]byte, 4096)
-	var failure error
-	// The poller runs this once now, and again whenever there has been a new event.
-	err = raw.Read(func(fd uintptr) (done bool) {
-		for n := len(events); n > len(events)/2; { // a read that leaves room has taken them all
-			n, _ = readQuietly(unix.SYS_READ, fd, events, 0)
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		failure = s.tailer.advance()
-		return failure != nil
-	})
-	return errors.Join(err, failure)
+	cutShort := s.tailer.advance(s)
+	switch {
+	case s.outbox.hasBacklog():
+		s.seat.nudge()
+	case !cutShort:
+		s.server.reader.join(s.seat)
+	}
 }
 
-// listen takes the proxy's confirmed position, which comes as a status's write position.
-func (s *sender) listen(silence *time.Timer) error {
+// wait returns, unseated, once there is something to do.
+func (s *sender) wait(ctx context.Context, statuses <-chan protocol.Status) {
+	var status protocol.Status
+	select {
+	case status = <-statuses:
+	case <-s.seat.nudged:
+	case <-ctx.Done():
+	}
+	s.server.reader.leave(s.seat)
+	if status.WantReply {
+		s.write(protocol.Keepalive{Sent: s.tailer.sent, Time: time.Now()}.Append(nil))
+	}
+	s.tailer.confirm(status.Write)
+}
+
+// listen passes on the proxy's statuses, whose write position is its confirmed one.
+func (s *sender) listen(ctx context.Context, statuses chan<- protocol.Status) error {
+	silence := time.AfterFunc(proxyTimeout, func() { s.hangUp(errSilent) })
+	defer silence.Stop()
 	for {
 		message, err := s.conn.Receive()
 		if err != nil {
@@ -134,51 +146,44 @@ func (s *sender) listen(silence *time.Timer) error {
 			return err
 		}
 		silence.Reset(proxyTimeout)
-		if err := s.takeStatus(m); err != nil {
-			return err
+		select {
+		case statuses <- m:
+		case <-ctx.Done():
+			return nil
 		}
 	}
 }
 
-func (s *sender) takeStatus(m protocol.Status) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if m.WantReply {
-		reply := protocol.Keepalive{Sent: s.tailer.sent, Time: time.Now()}
-		if err := s.write(reply.Append(nil)); err != nil {
-			return err
-		}
+// limit keeps the backlog to one run of records.
+func (s *sender) limit() wal.LSN {
+	if s.outbox.hasBacklog() {
+		return 0
 	}
-	s.tailer.confirm(m.Write)
-	return s.tailer.advance()
+	return s.tailer.files.layout.PageStart(s.tailer.confirmed + s.window)
 }
 
-func (s *sender) emit(at wal.LSN, data []byte) error {
+func (s *sender) emit(at wal.LSN, data []byte) {
 	m := s.header
 	m.Start = at
 	m.Data = data
 	s.frame = m.Append(s.frame[:0])
-	if err := s.write(s.frame); err != nil {
-		return err
-	}
+	s.write(s.frame)
 	s.sent.Store(uint64(at) + uint64(len(data)))
 	s.server.sentBytes.Add(uint64(len(data)))
-	return nil
 }
 
-func (s *sender) write(frames []byte) (err error) {
+// write never waits. A failure ends this connection, and is no concern of the others'.
+func (s *sender) write(frames []byte) {
+	var err error
 	if s.compressor != nil {
 		s.compressed, err = s.compressor.Append(s.compressed[:0], frames)
-		if err != nil {
-			return err
-		}
 		frames = s.compressed
 	}
-	if s.socket != nil {
-		frames = frames[s.socket.TryWrite(frames):]
-	}
-	if len(frames) > 0 {
+	if err == nil {
 		_, err = s.conn.NetConn().Write(frames)
 	}
-	return err
+	if err != nil {
+		s.outbox.Close() // at once, so that no later message follows the gap
+		s.hangUp(err)
+	}
 }

@@ -62,13 +62,12 @@ func (s *Server) run(conn *pgserver.Conn, text string) (*sender, error) {
 		row := []any{layout.SystemID, timeline, "0/0", nil}
 		return nil, conn.SendRows(columns, [][]any{row}, string(command.Verb))
 	}
-	window := conn.EarlyWindow()
-	if command.Verb != protocol.StartReplication || window == 0 {
+	if command.Verb != protocol.StartReplication || conn.EarlyWindow() == 0 {
 		return nil, errNotAProxy
 	}
 	if command.Timeline != 0 {
 		timeline = command.Timeline
 	}
 	files := &segments{dir: s.walDir(), layout: layout, timeline: timeline}
-	return newSender(s, conn, files, command.Start, window)
+	return newSender(s, conn, files, command.Start)
 }

@@ -18,12 +18,18 @@ const (
 // zeros is only ever read, so it takes no memory.
 var zeros [maxRead]byte
 
+// audience is whom a tailer reads for.
+type audience interface {
+	// limit is where reading must stop for now: zero while nothing more can be taken.
+	limit() wal.LSN
+	// emit must not keep data.
+	emit(at wal.LSN, data []byte)
+}
+
 // tailer finds the whole, valid records that the primary has written beyond
 // what was sent. Any failure to read or parse only means "not yet".
 type tailer struct {
-	files  *segments
-	window wal.LSN
-	emit   func(at wal.LSN, data []byte) error
+	files *segments
 
 	// confirmed is the proxy's position as last heard, and sent the end of what was emitted or skipped.
 	confirmed, sent wal.LSN
@@ -36,8 +42,8 @@ type tailer struct {
 	visit     func(*wal.Record) bool
 }
 
-func newTailer(files *segments, window int64, emit func(wal.LSN, []byte) error) *tailer {
-	t := &tailer{files: files, window: wal.LSN(window), emit: emit}
+func newTailer(files *segments) *tailer {
+	t := &tailer{files: files}
 	t.visit = func(record *wal.Record) bool {
 		t.recordEnd = record.End
 		return !record.IsSwitch()
@@ -68,48 +74,59 @@ func (t *tailer) anchor(at wal.LSN, reach int64) {
 	}
 }
 
-// advance emits all that has become valid. Its only errors are emit's.
+// isBeside reports whether two tailers would make the same of the same bytes.
+func (t *tailer) isBeside(other *tailer) bool {
+	return t.scanner != nil && other.scanner != nil &&
+		t.files.layout == other.files.layout && t.files.timeline == other.files.timeline &&
+		t.sent == other.sent && t.scanner.End() == other.scanner.End() && t.scanner.Anchor() == other.scanner.Anchor()
+}
+
+// moveTo keeps up with a tailer that was beside this one, and has read for both.
+func (t *tailer) moveTo(other *tailer) {
+	*t.scanner = *other.scanner
+	t.sent = other.sent
+}
+
+// advance emits all that has become valid, and reports whether the audience's limit cut that short.
 //
 // It reads on from the end of the last valid record, and the scanner checks
 // what it reads. Only whole records are emitted, so the buffer keeps the bytes
 // from base, where the record in progress starts, across reads. It stops at the
-// end of the proxy's window, or at the first bytes that are not valid yet. An
+// limit, or at the first bytes that are not valid yet. An
 // unfinished record is then read again next time: the primary may have been writing it.
-func (t *tailer) advance() error {
+func (t *tailer) advance(to audience) (cutShort bool) {
 	layout := t.files.layout
 	if t.scanner == nil { // after a large record or a switch, a new record begins on this page
 		t.anchor(t.confirmed, layout.PageSize-1)
 	}
 	if t.scanner == nil {
-		return nil
+		return false
 	}
 	defer t.scanner.Rewind()
-	limit := layout.PageStart(t.confirmed + t.window)
 	base := t.scanner.Pos()
 	// A commit usually ends on the page where the last one did, so start small.
 	for size := wal.LSN(layout.PageSize); ; size = min(4*size, maxRead) {
-		if err := t.emitFiller(limit); err != nil {
-			return err
-		}
+		t.emitFiller(to)
 		at := t.scanner.Pos()
-		end := min(layout.PageStart(at+size), layout.NextSegment(at), limit)
-		if end <= at || t.scanner.Pending() > maxRecord {
-			return nil
+		end := min(layout.PageStart(at+size), layout.NextSegment(at), to.limit())
+		if end <= at {
+			return true
+		}
+		if t.scanner.Pending() > maxRecord {
+			return false
 		}
 		kept := int(at - base)
 		t.buffer = slices.Grow(t.buffer[:kept], int(end-at))[:kept+int(end-at)]
 		if err := t.files.read(t.buffer[kept:], at); err != nil {
-			return nil
+			return false
 		}
 		invalid := t.scanner.Feed(t.buffer[kept:], t.visit)
 		if t.recordEnd > t.sent {
-			if err := t.emitUpTo(t.recordEnd, t.buffer[t.sent-base:]); err != nil {
-				return err
-			}
+			t.emitUpTo(to, t.recordEnd, t.buffer[t.sent-base:])
 		}
 		switch valid := t.scanner.End(); {
 		case invalid != nil:
-			return nil
+			return false
 		case valid >= t.scanner.Pos(): // between records, or at a switch: nothing is worth keeping
 			t.scanner.Rewind()
 			base = valid
@@ -121,24 +138,22 @@ func (t *tailer) advance() error {
 }
 
 // emitFiller makes up the zeros after a segment switch, which the primary may still be writing.
-func (t *tailer) emitFiller(limit wal.LSN) error {
-	for end := min(t.scanner.End(), limit); t.sent < end; {
-		if err := t.emitUpTo(min(end, t.sent-t.sent%maxRead+maxRead), zeros[:]); err != nil {
-			return err
+func (t *tailer) emitFiller(to audience) {
+	for t.sent < t.scanner.End() {
+		end := min(t.scanner.End(), to.limit(), t.sent-t.sent%maxRead+maxRead)
+		if end <= t.sent {
+			return
 		}
+		t.emitUpTo(to, end, zeros[:])
 	}
-	return nil
 }
 
 // emitUpTo sends data, which begins at sent, up to a position.
-func (t *tailer) emitUpTo(end wal.LSN, data []byte) error {
+func (t *tailer) emitUpTo(to audience, end wal.LSN, data []byte) {
 	for t.sent < end {
 		size := min(end-t.sent, maxRead-t.sent%maxRead)
-		if err := t.emit(t.sent, data[:size]); err != nil {
-			return err
-		}
+		to.emit(t.sent, data[:size])
 		data = data[size:]
 		t.sent += size
 	}
-	return nil
 }

@@ -9,37 +9,62 @@ import (
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
-// bench is a tailer on a directory.
+// bench is a tailer on a directory, and its audience.
 type bench struct {
 	*directory
 	tailer *tailer
+	window wal.LSN
+	full   bool // as a socket can be
 	sent   wal.LSN
 }
 
-func newBench(t *testing.T, window int64) *bench {
-	b := &bench{directory: newDirectory(t)}
-	b.tailer = newTailer(b.files(), window, func(at wal.LSN, data []byte) error {
-		end := at + wal.LSN(len(data))
-		if at != max(b.sent, b.tailer.confirmed) || end > b.tailer.confirmed+wal.LSN(window) {
-			t.Fatalf("sent %s to %s after %s, with %s confirmed", at, end, b.sent, b.tailer.confirmed)
-		}
-		if !b.primary.IsCut(end) || !bytes.Equal(data, b.primary.Bytes[at-origin:end-origin]) {
-			t.Fatalf("sent %s to %s, which is not a piece of the primary's WAL", at, end)
-		}
-		b.sent = end
-		return nil
-	})
-	b.write(b.primary.Append(walgen.Data, 50, 1).End)
-	b.sent = b.written
-	b.tailer.confirm(b.written)
+func newBench(t *testing.T, window wal.LSN) *bench {
+	d := newDirectory(t)
+	d.commit(50)
+	return benchOn(d, window)
+}
+
+// benchOn starts at the end of what is written.
+func benchOn(d *directory, window wal.LSN) *bench {
+	b := &bench{directory: d, tailer: newTailer(d.files()), window: window, sent: d.written}
+	b.tailer.confirm(d.written)
 	return b
+}
+
+func (b *bench) limit() wal.LSN {
+	if b.full {
+		return 0
+	}
+	return layout.PageStart(b.tailer.confirmed + b.window)
+}
+
+func (b *bench) emit(at wal.LSN, data []byte) {
+	end := at + wal.LSN(len(data))
+	if at != max(b.sent, b.tailer.confirmed) || end > b.limit() {
+		b.Fatalf("sent %s to %s after %s, with %s confirmed", at, end, b.sent, b.tailer.confirmed)
+	}
+	if !b.primary.IsCut(end) || !bytes.Equal(data, b.primary.Bytes[at-origin:end-origin]) {
+		b.Fatalf("sent %s to %s, which is not a piece of the primary's WAL", at, end)
+	}
+	b.sent = end
 }
 
 func (b *bench) expect(want wal.LSN) {
 	b.Helper()
-	b.must(b.tailer.advance())
+	b.tailer.advance(b)
 	if got := max(b.sent, b.tailer.confirmed); got != want {
 		b.Fatalf("sent up to %s, want %s", got, want)
+	}
+}
+
+func appendAnyRecord(d *directory, random *rand.Rand) {
+	switch n := random.IntN(100); {
+	case n == 0:
+		d.primary.Append(walgen.Switch, walgen.HeaderSize, 0)
+	case n < 5:
+		d.primary.Append(walgen.Data, 30+random.IntN(400_000), byte(n))
+	default:
+		d.primary.Append(walgen.Commit, 30+random.IntN(3000), byte(n))
 	}
 }
 
@@ -48,14 +73,7 @@ func TestSendsEveryWholeRecordAndNothingElse(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		b := newBench(t, 32<<20)
 		for range 200 {
-			switch n := random.IntN(100); {
-			case n == 0:
-				b.primary.Append(walgen.Switch, walgen.HeaderSize, 0)
-			case n < 5:
-				b.primary.Append(walgen.Data, 30+random.IntN(400_000), byte(n))
-			default:
-				b.primary.Append(walgen.Commit, 30+random.IntN(3000), byte(n))
-			}
+			appendAnyRecord(b.directory, random)
 			b.write(b.written + wal.LSN(random.Int64N(int64(b.primary.End()-b.written)+1)))
 			if random.IntN(2) == 0 {
 				b.write(b.primary.End())
@@ -63,7 +81,7 @@ func TestSendsEveryWholeRecordAndNothingElse(t *testing.T) {
 			if at := layout.PageStart(b.written); random.IntN(10) == 0 && at <= b.primary.Last(b.written).End {
 				b.tailer.confirm(at) // often in the middle of a record
 			}
-			b.must(b.tailer.advance())
+			b.tailer.advance(b)
 			if whole := b.primary.Last(b.written).Next; max(b.sent, b.tailer.confirmed) < whole {
 				t.Fatalf("seed %d: sent up to %s, and %s is whole", seed, b.sent, whole)
 			}

@@ -6,9 +6,11 @@ package tap
 import (
 	"context"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 
+	"github.com/jackc/pgerrcode"
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
@@ -22,10 +24,13 @@ type Server struct {
 	daemon *daemon.Daemon[config.Tap]
 	front  *pgserver.Server
 
+	reader    reader
 	sentBytes atomic.Uint64
 
 	mu      sync.Mutex
 	senders map[*sender]struct{}
+	begun   uint64 // how many senders there have been
+	watch   *watch // nil with no senders, so that a tap at rest costs nothing
 }
 
 // New reads a config file.
@@ -52,9 +57,13 @@ func (s *Server) Run(ctx context.Context) error {
 	}
 	endpoints := daemon.Endpoints{Ready: s.ready, Status: func() any { return s.status() }, Collect: s.collect}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.front.Serve(ctx, listener, s.handle) })
+	group.Go(func() error { return s.serve(ctx, listener) })
 	group.Go(func() error { return s.daemon.ServeAdmin(ctx, endpoints) })
 	return group.Wait()
+}
+
+func (s *Server) serve(ctx context.Context, listener net.Listener) error {
+	return s.front.Serve(ctx, outboxListener{listener}, s.handle)
 }
 
 // Reload reads the config file again, and logs the outcome. After an error nothing has changed.
@@ -69,17 +78,42 @@ func (s *Server) Reload() error {
 	return err
 }
 
-// add and remove keep the list of senders that /status shows.
-func (s *Server) add(sender *sender) {
+// add lists a new sender, and returns its number.
+func (s *Server) add(sender *sender) (uint64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := s.watchDirectory(); err != nil {
+		s.closeIdleWatch()
+		return 0, pgserver.Errorf(pgerrcode.InsufficientResources, "%v", err)
+	}
 	s.senders[sender] = struct{}{}
+	s.begun++
+	return s.begun, nil
 }
 
 func (s *Server) remove(sender *sender) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.senders, sender)
+	s.closeIdleWatch()
+}
+
+// watchDirectory runs for each new sender, since a restore may have replaced the directory.
+func (s *Server) watchDirectory() (err error) {
+	if s.watch == nil {
+		s.watch, err = newWatch(s.reader.advance)
+		if err != nil {
+			return err
+		}
+	}
+	return s.watch.add(s.walDir())
+}
+
+func (s *Server) closeIdleWatch() {
+	if s.watch != nil && len(s.senders) == 0 {
+		s.watch.close()
+		s.watch = nil
+	}
 }
 
 func (s *Server) walDir() string { return s.daemon.File().WALDir }

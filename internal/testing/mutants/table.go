@@ -168,6 +168,11 @@ var mutants = []mutant{
 		rule:    "[]wal.LSN{s.layout.NextSegment(begun), begun}",
 		without: "[]wal.LSN{begun}",
 	},
+	{
+		name: "newest-reads", file: "internal/tap/reader.go", killer: "TestANewConnectionGetsNoReplacedWAL",
+		rule:    "cmp.Compare(b.number, a.number)",
+		without: "cmp.Compare(a.number, b.number)",
+	},
 
 	// Acknowledging ahead: a primary hears only of its own bytes, and those are kept.
 	{
