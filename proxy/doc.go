@@ -10,6 +10,7 @@
 //	follow            chooses the upstream, streams from it and its tap, and learns
 //	ack               acknowledges, and sends feedback
 //	fanout            sends WAL to clients, and takes their reports
+//	roster            keeps the hosts in step with Patroni's member list
 //	slots, archiving  keep WAL for absent clients, and for the archive
 //	store             the data directory, and its log once there is one
 //	settings, event   the configuration in force; listeners and wake-ups
@@ -37,6 +38,7 @@
 //	1  follow.Follower.Run, which makes one attempt after another
 //	2  fanout.Clients.Run: rounds for asynchronous clients, and clients.timeout
 //	1  ack.Feedback.Run
+//	1  roster.Watcher.Run, and one for each request to Patroni
 //	1  applies upstream.max_outage
 //
 // and these once there is a log:

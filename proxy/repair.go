@@ -26,6 +26,7 @@ func (s *Server) Repair(ctx context.Context, out io.Writer) error {
 		return fmt.Errorf("stop the proxy first: %w", err)
 	}
 	defer lock.Close()
+	s.roster.Load()
 	foundDamage := false
 	with := buffer.RepairOptions{
 		Aside: disk.NewAside(s.store.Dir, "set-aside", "repair"),

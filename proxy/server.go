@@ -22,6 +22,7 @@ import (
 	"github.com/walproxy/walproxy/proxy/internal/console"
 	"github.com/walproxy/walproxy/proxy/internal/fanout"
 	"github.com/walproxy/walproxy/proxy/internal/follow"
+	"github.com/walproxy/walproxy/proxy/internal/roster"
 	"github.com/walproxy/walproxy/proxy/internal/session"
 	"github.com/walproxy/walproxy/proxy/internal/settings"
 	"github.com/walproxy/walproxy/proxy/internal/slots"
@@ -40,6 +41,7 @@ type Server struct {
 	front    *pgserver.Server
 
 	store    *store.Store
+	roster   *roster.Watcher
 	slots    *slots.Table
 	archive  *archiving.Archive
 	clients  *fanout.Clients
@@ -70,6 +72,7 @@ func (s *Server) wire() {
 	s.settings.OnChange(func() { s.front.SetPolicy(s.settings.Get().Policy) })
 
 	s.store = store.New(s.settings, s.logger)
+	s.roster = roster.New(s.settings, s.store, s.logger)
 	s.slots = slots.New(s.settings, s.store)
 	s.archive = archiving.New(s.settings, s.store, s.logger)
 	s.clients = fanout.New(s.settings, s.store, s.archive)
@@ -127,6 +130,7 @@ func (s *Server) open() error {
 	if err := s.store.Open(); err != nil {
 		return err
 	}
+	s.roster.Load()
 	if err := s.slots.Load(); err != nil {
 		return errors.Join(err, s.store.Close())
 	}
@@ -166,7 +170,9 @@ func (s *Server) serve(ctx context.Context) error {
 		Ready: s.follower.Settled, Status: func() any { return s.status() }, Collect: s.collect,
 	}
 	group.Go(func() error { return s.daemon.ServeAdmin(ctx, endpoints) })
-	for _, run := range []func(context.Context){s.follower.Run, s.clients.Run, s.feedback.Run, s.limitOutage} {
+	for _, run := range []func(context.Context){
+		s.roster.Run, s.follower.Run, s.clients.Run, s.feedback.Run, s.limitOutage,
+	} {
 		group.Go(func() error {
 			run(ctx)
 			return nil

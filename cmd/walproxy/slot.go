@@ -11,6 +11,7 @@ import (
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/patroni"
 	"github.com/walproxy/walproxy/internal/report"
 	"github.com/walproxy/walproxy/internal/slotimport"
 )
@@ -106,7 +107,11 @@ func slotImportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return importSlots(command.Context(), target, connstring.Conninfo(file.Upstream.Conninfo), names)
+		hosts, err := patroni.Hosts(command.Context(), file)
+		if len(hosts) == 0 {
+			return err
+		}
+		return importSlots(command.Context(), target, connstring.Conninfo(file.Upstream.Conninfo).ForAll(hosts), names)
 	}
 	return command
 }

@@ -22,6 +22,8 @@ type Survey struct {
 	Ballots map[string]ballot.Ballot
 	// SilentHosts are the listed hosts that have not answered.
 	SilentHosts []string
+	// HostsVary is set if the list is Patroni's, which drops a server that is down or cut off.
+	HostsVary bool
 	// Peers are the other proxies of the group that have answered, of GroupSize with the learner.
 	Peers     []Report
 	GroupSize int
@@ -31,7 +33,7 @@ type Survey struct {
 // ballot with one of those that answered: on its heir, or on another proxy that it counted.
 func (s Survey) HeardEnough() bool {
 	// One proxy's word that a host's ballot is over will not do: the handover may have gone on without it.
-	if len(s.SilentHosts) == 0 && !s.hasRivalHost() {
+	if len(s.SilentHosts) == 0 && !s.hasRivalHost() && !s.MayLackHeir() {
 		return true
 	}
 	// A handover under ANY k of N counts N-k+1 proxies, so k others include one of them.
@@ -47,6 +49,12 @@ func (s Survey) HeardEnough() bool {
 		}
 	}
 	return members > 0 && members >= needed
+}
+
+// MayLackHeir reports that an heir may be missing from the hosts, while the only proxy that knows of it
+// is silent. That cannot matter unless the upstream's commits wait for the learner.
+func (s Survey) MayLackHeir() bool {
+	return s.HostsVary && s.Rule.Names(s.Name) && len(s.Peers) < s.GroupSize-1
 }
 
 // hasRivalHost reports that a host shows a ballot above the upstream's.

@@ -78,3 +78,25 @@ func TestOneResumedProxyDoesNotEndAHandoverForALearner(t *testing.T) {
 		t.Error("the learner passes over a proxy that is still fenced")
 	}
 }
+
+func TestALearnerDoesNotTakePatronisListForComplete(t *testing.T) {
+	rule, err := quorum.Parse("ANY 2 (p1, p2, p3)")
+	if err != nil {
+		t.Fatal(err)
+	}
+	learning := ballot.Standing{Learning: true}
+	for name, c := range map[string]struct {
+		rule  *quorum.Rule
+		peers []Report
+		want  bool
+	}{
+		"the proxy that saw the heir may be the silent one": {rule, []Report{peer("p3", ballot.Standing{})}, false},
+		"a new group":                {rule, []Report{peer("p2", learning), peer("p3", learning)}, true},
+		"no commit waits for it yet": {nil, nil, true},
+	} {
+		survey := Survey{HostsVary: true, Rule: c.rule, Name: "p1", GroupSize: 3, Peers: c.peers}
+		if survey.HeardEnough() != c.want {
+			t.Errorf("%s: heard enough is %t", name, !c.want)
+		}
+	}
+}

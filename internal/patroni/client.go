@@ -16,7 +16,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/walproxy/walproxy/internal/config"
@@ -36,8 +35,6 @@ const (
 type Client struct {
 	settings config.Patroni
 	http     *http.Client
-	// lastGood is the URL that answered last, and is asked first.
-	lastGood atomic.Pointer[string]
 }
 
 // NewClient reads the certificates, and contacts nobody.
@@ -82,16 +79,15 @@ func loadTLS(settings config.Patroni) (*tls.Config, error) {
 
 // askAny returns the first good answer of any of the URLs. A dead or slow one delays the next by headStart at most.
 func askAny[Answer any](
-	ctx context.Context, c *Client, urls []string, ask func(ctx context.Context, url string) (Answer, error),
+	ctx context.Context, urls []string, ask func(ctx context.Context, url string) (Answer, error),
 ) (Answer, error) {
 	type outcome struct {
-		url    string
 		answer Answer
 		err    error
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	waiting := c.lastGoodFirst(urls)
+	waiting := urls
 	outcomes := make(chan outcome, len(urls))
 	var reasons []string
 	for len(reasons) < len(urls) {
@@ -99,7 +95,7 @@ func askAny[Answer any](
 		if len(waiting) > 0 {
 			go func(url string) {
 				answer, err := ask(ctx, url)
-				outcomes <- outcome{url, answer, err}
+				outcomes <- outcome{answer, err}
 			}(waiting[0])
 			waiting = waiting[1:]
 			impatience = time.After(headStart)
@@ -108,7 +104,6 @@ func askAny[Answer any](
 		case <-impatience:
 		case got := <-outcomes:
 			if got.err == nil {
-				c.lastGood.Store(&got.url)
 				return got.answer, nil
 			}
 			reasons = append(reasons, got.err.Error())
@@ -117,15 +112,6 @@ func askAny[Answer any](
 	slices.Sort(reasons) // so that the same trouble reads the same
 	var none Answer
 	return none, errors.New("no answer from Patroni: " + strings.Join(reasons, "; "))
-}
-
-func (c *Client) lastGoodFirst(urls []string) []string {
-	last := c.lastGood.Load()
-	if last == nil {
-		return urls
-	}
-	first := max(0, slices.Index(urls, *last))
-	return slices.Concat(urls[first:], urls[:first])
 }
 
 // refusal is an answer other than 200.

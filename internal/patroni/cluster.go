@@ -38,7 +38,7 @@ type Member struct {
 
 // Cluster returns the member list.
 func (c *Client) Cluster(ctx context.Context) (Cluster, error) {
-	return askAny(ctx, c, c.settings.URLs, c.clusterAt)
+	return askAny(ctx, c.settings.URLs, c.clusterAt)
 }
 
 func (c *Client) clusterAt(ctx context.Context, url string) (Cluster, error) {

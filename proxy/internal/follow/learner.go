@@ -115,6 +115,8 @@ func (l *learner) run(ctx context.Context, log *store.Log, upstream lineage.Cand
 			return l.finish(log, highest, upstream)
 		case survey.GroupSize == 0:
 			l.wait(silent + " has not answered")
+		case silent == "" && survey.MayLackHeir():
+			l.wait("a proxy of the group has not answered, and Patroni lists no server that is down")
 		case silent == "":
 			l.wait("a host shows the ballot of a handover, and too few proxies have said that it is over")
 		default:
@@ -164,6 +166,10 @@ func (l *learner) ask(ctx context.Context, upstream lineage.Candidate) lineage.S
 		Name:      file.Upstream.ApplicationName,
 		Ballots:   map[string]ballot.Ballot{},
 		GroupSize: len(file.Members),
+		HostsVary: file.PatroniAPI != nil,
+	}
+	if file.PatroniError != nil { // it may know of more hosts
+		survey.SilentHosts = append(survey.SilentHosts, "Patroni")
 	}
 	var mu sync.Mutex
 	var questions sync.WaitGroup

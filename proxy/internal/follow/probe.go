@@ -37,7 +37,7 @@ func (n newerPrimary) Error() string {
 	return fmt.Sprintf("%s has been promoted to timeline %d", n.Host, n.History.Timeline)
 }
 
-// prober asks the hosts of upstream.conninfo who they are. Any goroutine may use it.
+// prober asks the upstream's hosts who they are. Any goroutine may use it.
 type prober struct {
 	settings *settings.Live
 	store    *store.Store
@@ -92,7 +92,7 @@ func (p *prober) examine(ctx context.Context, conn *pgclient.Conn) (lineage.Cand
 		return candidate, err
 	}
 	candidate.FailedProof = p.failedLately(conn.Host)
-	return candidate, ours.Judge(candidate, len(p.settings.Get().Hosts) > 1)
+	return candidate, ours.Judge(candidate, p.settings.Get().HasChoiceOfHosts())
 }
 
 // dialAside connects under a name that synchronous_standby_names does not list.
@@ -162,7 +162,7 @@ func (p *prober) probeAll(ctx context.Context, how search, visit func(answer) (e
 			}
 		case <-due:
 			due = time.After(how.interval)
-			for _, host := range p.settings.Get().Hosts { // a reload may have changed them
+			for _, host := range p.settings.Get().Hosts { // a reload or Patroni may have changed them
 				if busy[host] {
 					continue
 				}
@@ -183,8 +183,13 @@ func (p *prober) probeAll(ctx context.Context, how search, visit func(answer) (e
 // after the first that will do. Until then it asks again and again, since a host
 // that was refused may be promoted while another stays silent.
 func (p *prober) choose(ctx context.Context) (connstring.Host, error) {
-	hosts := p.settings.Get().Hosts
-	if len(hosts) == 1 {
+	file := p.settings.Get()
+	hosts := file.Hosts
+	switch len(hosts) {
+	case 0:
+		return connstring.Host{}, fmt.Errorf("no host is known: %w",
+			cmp.Or(file.PatroniError, settings.ErrPatroniUnheard))
+	case 1:
 		return hosts[0], nil
 	}
 	ctx, stopWaiting := context.WithCancel(ctx)

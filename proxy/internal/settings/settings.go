@@ -3,11 +3,12 @@ package settings
 
 import (
 	"errors"
-	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
+	"github.com/walproxy/walproxy/internal/patroni"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/quorum"
 	"github.com/walproxy/walproxy/proxy/internal/event"
@@ -17,12 +18,24 @@ import (
 type Settings struct {
 	*config.Run
 	// Rule is nil without synchronous_standby_names.
-	Rule  *quorum.Rule
+	Rule *quorum.Rule
+	// Hosts are Patroni's servers and those of upstream.conninfo. There are none until a new proxy hears from Patroni.
 	Hosts []connstring.Host
+	// PatroniAPI is nil without patroni.urls. PatroniError says why Hosts may be out of date, if they may.
+	PatroniAPI   *patroni.Client
+	PatroniError error
 	// Members are the proxies of group.conninfo, this one among them.
 	Members []connstring.Conninfo
 	Policy  *pgserver.Policy
+
+	namedHosts []connstring.Host
 }
+
+// ErrPatroniUnheard is the PatroniError of a proxy that has just started.
+var ErrPatroniUnheard = errors.New("no answer from Patroni yet")
+
+// HasChoiceOfHosts reports that a standby among the hosts is not meant to be followed.
+func (s *Settings) HasChoiceOfHosts() bool { return len(s.Hosts) > 1 || s.PatroniAPI != nil }
 
 // Conninfo returns upstream.conninfo.
 func (s *Settings) Conninfo() connstring.Conninfo { return connstring.Conninfo(s.Upstream.Conninfo) }
@@ -31,6 +44,11 @@ func (s *Settings) Conninfo() connstring.Conninfo { return connstring.Conninfo(s
 type Live struct {
 	current atomic.Pointer[Settings]
 	changed event.Event
+
+	// mu orders a reload and news from Patroni.
+	mu          sync.Mutex
+	roster      patroni.Roster
+	rosterError error
 }
 
 // Get returns the Settings in force.
@@ -43,15 +61,41 @@ func (l *Live) OnChange(listener func()) { l.changed.Listen(listener) }
 func (l *Live) Apply(file *config.Run) error {
 	rule, ruleErr := quorum.Parse(file.SynchronousStandbyNames)
 	policy, policyErr := pgserver.NewPolicy(file.Access)
-	hosts, hostsErr := connstring.Conninfo(file.Upstream.Conninfo).Hosts()
-	if hostsErr != nil {
-		hostsErr = fmt.Errorf("upstream.conninfo: %w", hostsErr)
-	}
+	hosts, hostsErr := patroni.NamedHosts(file)
+	api, patroniErr := patroniAPI(file)
 	members, groupErr := file.Group.Members()
-	if err := errors.Join(ruleErr, hostsErr, groupErr, policyErr); err != nil {
+	if err := errors.Join(ruleErr, hostsErr, patroniErr, groupErr, policyErr); err != nil {
 		return err
 	}
-	l.current.Store(&Settings{Run: file, Rule: rule, Hosts: hosts, Members: members, Policy: policy})
+	l.mu.Lock()
+	l.publish(Settings{Run: file, Rule: rule, PatroniAPI: api, Members: members, Policy: policy, namedHosts: hosts})
+	l.mu.Unlock()
 	l.changed.Fire()
 	return nil
+}
+
+func patroniAPI(file *config.Run) (*patroni.Client, error) {
+	if !file.Patroni.Enabled() {
+		return nil, nil
+	}
+	return patroni.NewClient(file.Patroni)
+}
+
+// SetRoster puts Patroni's member list in force, with the reason why it may be out of date.
+// It calls no listener: those who need the hosts read them at each use.
+func (l *Live) SetRoster(roster patroni.Roster, stale error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.roster = roster
+	l.rosterError = stale
+	l.publish(*l.Get())
+}
+
+func (l *Live) publish(next Settings) {
+	next.Hosts = next.namedHosts
+	if next.PatroniAPI != nil {
+		next.Hosts = l.roster.Hosts(next.namedHosts)
+		next.PatroniError = l.rosterError
+	}
+	l.current.Store(&next)
 }
