@@ -25,14 +25,15 @@ func (p *Proxy) Get(path string) (string, error) {
 }
 
 // Status fetches /status. Every look also checks that the proxy has
-// acknowledged nothing beyond what is both confirmed and durable.
+// acknowledged nothing beyond what is durable, nor, unless it may do so ahead, confirmed.
 func (p *Proxy) Status() Status {
 	p.bed.Helper()
 	body, err := p.Get("/status")
 	p.bed.Must(err)
 	var s Status
 	p.bed.Must(json.Unmarshal([]byte(body), &s))
-	if s.Acknowledged.LSN > min(s.Confirmed.LSN, s.Durable.LSN) {
+	unconfirmed := s.Acknowledged.LSN > s.Confirmed.LSN && s.Ahead.Mode != "ahead"
+	if unconfirmed || s.Acknowledged.LSN > s.Durable.LSN {
 		p.bed.Fatalf("%s acknowledged too much: %+v", p.Name, s)
 	}
 	return s
@@ -66,6 +67,15 @@ func (p *Proxy) CatchUp(primary *Postgres) Status {
 	goal := primary.Flushed()
 	return p.WaitFor("WAL up to "+goal.String(), func(s Status) bool {
 		return min(s.Confirmed.LSN, s.Durable.LSN) >= goal
+	})
+}
+
+// WaitUntilAhead commits on primary until the proxy acknowledges ahead. A tap earns that only with new WAL.
+func (p *Proxy) WaitUntilAhead(primary *Postgres) {
+	p.bed.Helper()
+	p.WaitFor("acknowledgements ahead", func(s Status) bool {
+		primary.SQL("set synchronous_commit = local; select pg_logical_emit_message(true, 'new', repeat('x', 2000))")
+		return s.Ahead.Active
 	})
 }
 

@@ -26,6 +26,7 @@ type Status struct {
 
 	Upstream PeerStatus     `json:"upstream"`
 	Tap      PeerStatus     `json:"tap"`
+	Ahead    AheadStatus    `json:"ahead"`
 	Clients  []ClientStatus `json:"clients"`
 	Slots    []SlotStatus   `json:"slots"`
 	Quorum   QuorumStatus   `json:"quorum"`
@@ -41,6 +42,14 @@ type PeerStatus struct {
 	State  string `json:"state"`
 	Error  string `json:"error"`
 	Reason string `json:"reason"` // why the tap rests
+}
+
+// AheadStatus says whether early bytes are acknowledged, and if not, why.
+type AheadStatus struct {
+	Mode   string `json:"mode"`
+	Active bool   `json:"active"`
+	Reason string `json:"reason"`
+	Alarm  string `json:"alarm"`
 }
 
 // ClientStatus describes one client of a proxy.

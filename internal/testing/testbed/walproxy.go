@@ -124,6 +124,9 @@ func WithTap(tap Endpoint) Option {
 	return SetAll(Settings{"upstream.tap": tap.Addr(), "upstream.tap_mode": "always"})
 }
 
+// Ahead makes a proxy acknowledge early bytes.
+func Ahead() Option { return Set("upstream.acknowledge", "ahead") }
+
 // A Proxy is a walproxy run process.
 type Proxy struct {
 	*Daemon
