@@ -176,9 +176,9 @@ var mutants = []mutant{
 
 	// Acknowledging ahead: a primary hears only of its own bytes, and those are kept.
 	{
-		name: "ahead-tapped", file: "buffer/feed.go", killer: simulation,
-		rule:    "write = max(safe, f.ahead)",
-		without: "if f.ahead != 0 {\nf.ahead = l.pos.received\n}\nwrite = max(safe, f.ahead)",
+		name: "ahead-tapped", file: "buffer/ahead.go", killer: simulation,
+		rule:    "l.feed.ahead = max(l.feed.ahead, end)",
+		without: "end = min(p.received, p.acknowledgeLimit())\nl.feed.ahead = max(l.feed.ahead, end)",
 	},
 	{
 		name: "ahead-durable", file: "buffer/feed.go", killer: simulation,
