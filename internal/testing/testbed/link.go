@@ -38,6 +38,9 @@ func (l *Link) SetRoundTrip(roundTrip time.Duration) { l.knobs.OneWayDelay.Store
 // Stall stops all bytes until Restore. Connections stay open, and lose nothing.
 func (l *Link) Stall() { l.knobs.Stall.Store(true) }
 
+// StallFromTarget is Stall for the target's bytes alone, so that a walsender still hears acknowledgements.
+func (l *Link) StallFromTarget() { l.knobs.StallBack.Store(true) }
+
 // Cut closes every connection, dropping what is in flight, and hangs up on new
 // ones until Restore.
 func (l *Link) Cut() {
@@ -46,10 +49,11 @@ func (l *Link) Cut() {
 	l.bed.Until("the link to be cut", func() bool { return l.knobs.Open.Load() == 0 })
 }
 
-// Restore undoes Stall and Cut.
+// Restore undoes a stall or a cut.
 func (l *Link) Restore() {
 	l.knobs.Cut.Store(false)
 	l.knobs.Stall.Store(false)
+	l.knobs.StallBack.Store(false)
 }
 
 // Connections returns how many connections the link has ever relayed.

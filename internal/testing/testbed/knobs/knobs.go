@@ -28,6 +28,7 @@ type Disk struct {
 type Link struct {
 	OneWayDelay atomic.Int64 // nanoseconds
 	Stall       atomic.Bool  // connections stay open, but nothing moves
+	StallBack   atomic.Bool  // likewise, but only for bytes from the target
 	Cut         atomic.Bool  // connections are closed, new ones at once
 
 	Listening  atomic.Bool

@@ -53,10 +53,13 @@ func loopback(port string) (unix.Sockaddr, error) {
 // turn delivers what is due, waits, and takes in what has arrived.
 func (r *relay) turn() {
 	timeout := knobInterval
-	moving := !r.knobs.Stall.Load()
-	if moving {
-		for _, c := range r.connections {
-			timeout = min(timeout, c[0].deliver(), c[1].deliver())
+	stalled := r.knobs.Stall.Load()
+	moving := [2]bool{!stalled, !stalled && !r.knobs.StallBack.Load()} // for each lane
+	for _, c := range r.connections {
+		for i := range c {
+			if moving[i] {
+				timeout = min(timeout, c[i].deliver())
+			}
 		}
 	}
 	r.connections = slices.DeleteFunc(r.connections, r.closeIfOver)
@@ -66,8 +69,8 @@ func (r *relay) turn() {
 	for _, c := range r.connections {
 		for i := range c {
 			r.fds = append(r.fds,
-				watch(c[i].from, unix.POLLIN, moving && c[i].wantsInput()),
-				watch(c[i].to, unix.POLLOUT, moving && c[i].blocked))
+				watch(c[i].from, unix.POLLIN, moving[i] && c[i].wantsInput()),
+				watch(c[i].to, unix.POLLOUT, moving[i] && c[i].blocked))
 		}
 	}
 	poll(r.fds, timeout)
