@@ -79,6 +79,6 @@ func (h *heldCommit) requireHidden(bed *testbed.Bed) {
 func eraseUnflushed(bed *testbed.Bed, stopped *testbed.Postgres, segment string, flushed pglogrepl.LSN) {
 	bed.Helper()
 	wal := readFile(bed, stopped.WALDir(), segment)
-	clear(wal[flushed%defaultSegment:])
+	clear(wal[int(flushed)%len(wal):])
 	bed.WriteFile(filepath.Join(stopped.WALDir(), segment), string(wal))
 }

@@ -55,3 +55,18 @@ func TestAutoModeRestsTheTapOnlyWhileItDoesNotPay(t *testing.T) {
 		return s.Tap.State == "streaming" && s.EarlyBytes > before
 	})
 }
+
+func TestAutoModeCountsTheGainOfAcknowledgingAhead(t *testing.T) {
+	bed := parallelBed(t)
+	const delay = 20 * time.Millisecond // of the primary's flush and of the round trip; the proxy's flush has none
+	primary := bed.Primary("primary", testbed.On(bed.Disk("primary-disk", delay)))
+	tap := bed.Link(bed.Tap("tap", primary), delay)
+	proxy := bed.Proxy("proxy", bed.Link(primary, delay), testbed.Set("upstream.tap", tap.Addr()), testbed.Ahead())
+	primary.MakeSynchronous("proxy")
+	primary.StartLoad("load", 1, 1000)
+	bed.Until("the round trip to count as a gain", func() bool {
+		return bed.Scrape(proxy.Admin)["walproxy_early_gain_seconds"] > delay.Seconds()/4
+	})
+	proxy.WaitUntilAhead(primary)
+	requireCLI(bed, proxy, `saves a commit \d`, "status")
+}
