@@ -19,6 +19,7 @@ type stream struct {
 	heir ballot.Ballot
 	// round is a learner's questions, while it is asking.
 	round *round
+	trust trust
 }
 
 // work takes each of a proxy's steps once.
@@ -248,6 +249,9 @@ func (p *proxy) receiveEarly() {
 		p.log.records = s.records
 		p.world.event("proxy receives early", p)
 	}
+	if p.world.ahead && p.log.history.Timeline == s.history.Timeline && p.log.records == s.records {
+		p.vouch()
+	}
 }
 
 func (p *proxy) storeMark() {
@@ -263,7 +267,11 @@ func (p *proxy) storeMark() {
 
 func (p *proxy) acknowledge() {
 	if p.isStreaming() {
-		p.log.durable = max(p.log.durable, p.log.confirmed)
-		p.stream.server.hear(p, p.log.Bound(p.log.confirmed))
+		safe := max(p.log.confirmed, p.stream.trust.ahead)
+		p.log.durable = max(p.log.durable, safe)
+		if safe > p.log.confirmed {
+			p.world.event("proxy acknowledges ahead", p)
+		}
+		p.stream.server.hear(p, p.log.Bound(safe))
 	}
 }

@@ -14,9 +14,9 @@ type log struct {
 	walCopy
 	ballot.Standing
 	// oldest is where a new log began. It has records before there only for the checks to read.
-	oldest                                        wal.LSN
-	mark, confirmed, durable, recovered, released wal.LSN
-	lastHost                                      string
+	oldest                                               wal.LSN
+	mark, confirmed, durable, recovered, ahead, released wal.LSN
+	lastHost                                             string
 }
 
 func (l *log) String() string {
@@ -26,7 +26,7 @@ func (l *log) String() string {
 		short(l.Promise), short(l.Spent), short(l.Followed), l.Learning, uint64(l.CatchUp))
 }
 
-func (l *log) vouched() wal.LSN { return max(l.confirmed, l.recovered) }
+func (l *log) vouched() wal.LSN { return max(l.confirmed, l.recovered, l.ahead) }
 
 func (l *log) lineage() lineage.Lineage {
 	return lineage.Lineage{
@@ -74,6 +74,7 @@ func (l *log) retract(at wal.LSN) {
 	l.records = l.records[:at]
 	l.durable = min(l.durable, at)
 	l.recovered = min(l.recovered, at)
+	l.ahead = min(l.ahead, at)
 }
 
 // switchTo is a fork, or a rewind.
@@ -91,5 +92,6 @@ func (l *log) recover(end wal.LSN) {
 	l.records = l.records[:end]
 	l.durable = end
 	l.recovered = end
+	l.ahead = 0
 	l.confirmed = l.mark
 }

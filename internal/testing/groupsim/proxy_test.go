@@ -74,6 +74,9 @@ func (p *proxy) replaceDisk() {
 	if p.log != nil && p.log.Fenced() {
 		p.world.event("disk is replaced behind a fence", p)
 	}
+	if p.world.ahead {
+		p.world.outlastFlushes()
+	}
 	p.log = nil
 	p.restart()
 	p.world.event("disk is replaced", p)

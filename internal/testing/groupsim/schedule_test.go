@@ -74,6 +74,10 @@ func (w *world) commit() {
 	for _, p := range w.proxies {
 		p.receiveEarly()
 	}
+	if w.ahead && w.oneIn(2) {
+		w.commitAhead(s)
+		return
+	}
 	if w.oneIn(6) {
 		return
 	}

@@ -25,6 +25,8 @@ type server struct {
 	reign *reign
 	// reports outlast a connection, as they do until a walsender notices that it is gone.
 	reports [groupSize]quorum.Standby
+	// released is the most that a quorum has acknowledged. A commit below it returns once it is flushed.
+	released wal.LSN
 	// handover is the one that is running on a standby, or that has readied it for promotion.
 	handover *handover
 }
@@ -60,14 +62,22 @@ func (s *server) write() {
 func (s *server) flush() {
 	if !s.down {
 		s.flushed = s.end()
+		s.returnCommits()
 	}
 }
 
 // hear takes a proxy's acknowledgement, which may let commits return.
 func (s *server) hear(p *proxy, flush wal.LSN) {
 	s.reports[p.index] = quorum.Standby{Name: p.name, Flush: flush}
-	_, reached, _, ok := anyTwo.Reached(s.reports[:])
-	if ok && reached > max(s.reign.began.end(), wal.LSN(len(s.reign.returned))) {
+	if _, reached, _, ok := anyTwo.Reached(s.reports[:]); ok {
+		s.released = max(s.released, reached)
+		s.returnCommits()
+	}
+}
+
+func (s *server) returnCommits() {
+	reached := min(s.released, s.flushed)
+	if s.reign != nil && reached > max(s.reign.began.end(), wal.LSN(len(s.reign.returned))) {
 		s.reign.returned = s.records[:reached]
 		s.world.event("commit returns", s)
 		s.world.checkCommits()
@@ -123,6 +133,7 @@ func (s *server) crash() {
 	s.world.unflushed += s.records[s.flushed:]
 	s.records = s.records[:s.flushed]
 	s.reports = [groupSize]quorum.Standby{}
+	s.released = 0
 	for _, p := range s.world.proxies {
 		if p.stream != nil && p.stream.server == s {
 			p.stream = nil

@@ -28,7 +28,7 @@ var mustHappen = []string{
 	"fence is refused", "proxy fails the recheck", "proxy is resumed", "resume is refused",
 	"heir dies before it commits", "heir takes a rival's timeline", "proxy leaves a rival's branch",
 	"standby needs the archive", "standby is fed by a second proxy",
-	"WAL with no quorum is set aside", "proxy stays down", "last failover commits",
+	"WAL with no quorum is set aside", "proxy stays down", "last failover commits", "proxy acknowledges ahead",
 }
 
 func TestGroup(t *testing.T) {

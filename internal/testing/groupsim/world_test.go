@@ -34,6 +34,8 @@ type world struct {
 	cut [2 * groupSize][2 * groupSize]bool
 	// hasTap lets the proxies get WAL before the primary has flushed it.
 	hasTap bool
+	// ahead lets them acknowledge it.
+	ahead bool
 	// steadiness is how many steps there are for each that ends halfway.
 	steadiness int
 	// calm is set once the faults are over. From then on no step is cut short.
@@ -55,7 +57,8 @@ type world struct {
 
 func newWorld(seed uint64, counts tally) *world {
 	w := &world{random: rand.New(rand.NewPCG(seed, 0)), counts: counts}
-	w.hasTap = w.oneIn(2)
+	w.hasTap = !w.oneIn(3)
+	w.ahead = w.hasTap && w.oneIn(2)
 	w.steadiness = 3 + w.random.IntN(12)
 	start := walCopy{history: wal.History{Timeline: 1}, records: w.newRecord()}
 	for i := range groupSize {
