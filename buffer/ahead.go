@@ -21,8 +21,8 @@ type trust struct {
 	// horizon ends all that the primary's files held when the source began. An
 	// earlier life of the primary may have written that.
 	horizon lsn
-	// witness ends the source's first whole record beyond the horizon, or is zero. Guarded by Log.mu.
-	witness lsn
+	// firstNew ends the source's first whole record beyond the horizon, or is zero. Guarded by Log.mu.
+	firstNew lsn
 	// scanner follows what the source delivers, under writeMu. It is nil while it has no place.
 	scanner *wal.Scanner
 }
@@ -48,7 +48,7 @@ func (l *Log) Trust() Trust {
 // isEarned needs Log.mu. A tap on another server cannot deliver a new record that
 // the walsender confirms. The mark makes that last: after a crash, confirmed WAL
 // then shows a handover that another proxy's tail is of an earlier life.
-func (t *trust) isEarned(p *positions) bool { return t.witness != 0 && p.mark >= t.witness }
+func (t *trust) isEarned(p *positions) bool { return t.firstNew != 0 && p.mark >= t.firstNew }
 
 // beginTrust replaces any earlier source. It needs writeMu, and returns nil for no horizon.
 func (l *Log) beginTrust(horizon lsn) *trust {
@@ -106,9 +106,9 @@ func (l *Log) vouch(t *trust, data []byte, at lsn) {
 	p := &l.pos
 	switch {
 	case !isValid: // recovery would stop there, so the walsender must pass it first
-		t.witness = 0
-	case t.witness == 0 && end > t.horizon:
-		t.witness = end
+		t.firstNew = 0
+	case t.firstNew == 0 && end > t.horizon:
+		t.firstNew = end
 	case t.isEarned(p) && end <= p.acknowledgeLimit():
 		l.feed.ahead = max(l.feed.ahead, end)
 		p.ahead = max(p.ahead, end)

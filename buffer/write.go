@@ -126,7 +126,7 @@ func (l *Log) retract(at lsn, why string) error {
 	dropped := l.pos.received - at
 	l.pos.retract(at)
 	if l.trust != nil {
-		l.trust.witness = 0
+		l.trust.firstNew = 0
 	}
 	l.cutReaders(at)
 	l.mu.Unlock()

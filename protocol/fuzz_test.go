@@ -22,6 +22,7 @@ func sampleMessages() []streamMessage {
 		&WAL{Start: 1, End: 2, Time: now, Data: []byte("wal")}, &Keepalive{Sent: 3, Time: now, WantReply: true},
 		&Status{Write: 5, Flush: 4, Time: now}, &Feedback{Time: now, Xmin: 1<<32 | 7},
 		&Early{SystemID: 6, Timeline: 2, Start: 8, Data: []byte("early")}, &Confirm{UpTo: 9}, &Retract{To: 10},
+		&Horizon{At: 11},
 	}
 }
 

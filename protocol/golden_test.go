@@ -38,6 +38,7 @@ func TestGoldenParameters(t *testing.T) {
 	for want, got := range map[string]string{
 		"walproxy.early_window": protocol.ParamWindow,
 		"walproxy.compression":  protocol.ParamCompression,
+		"walproxy.ahead":        protocol.ParamAhead,
 		"walproxy.role":         protocol.ParamRole,
 	} {
 		if got != want {
@@ -63,6 +64,7 @@ func TestGoldenMessages(t *testing.T) {
 			"64 0000001c 65 0102030405060708 0a0b0c0d 00000016b374d848 57414c",
 		},
 		"c": {&protocol.Confirm{UpTo: 0x16b374d848}, &protocol.Confirm{}, "64 0000000d 63 00000016b374d848"},
+		"f": {&protocol.Horizon{At: 0x16b374d848}, &protocol.Horizon{}, "64 0000000d 66 00000016b374d848"},
 		"x": {&protocol.Retract{To: 0x16b374d848}, &protocol.Retract{}, "64 0000000d 78 00000016b374d848"},
 	} {
 		frame := fromHex(t, golden.frame)

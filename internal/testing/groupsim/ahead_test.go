@@ -7,7 +7,7 @@ import "github.com/walproxy/walproxy/internal/wal"
 // trust is what the tap has earned on one stream.
 type trust struct {
 	// horizon is zero until the tap has connected.
-	horizon, witness wal.LSN
+	horizon, firstNew wal.LSN
 	// ahead ends the early WAL that may be acknowledged.
 	ahead wal.LSN
 }
@@ -19,9 +19,9 @@ func (p *proxy) vouch() {
 	switch {
 	case t.horizon == 0:
 		t.horizon = end
-	case t.witness == 0 && end > t.horizon:
-		t.witness = end
-	case t.witness != 0 && p.log.mark >= t.witness:
+	case t.firstNew == 0 && end > t.horizon:
+		t.firstNew = end
+	case t.firstNew != 0 && p.log.mark >= t.firstNew:
 		t.ahead = end
 		p.log.ahead = end
 	}

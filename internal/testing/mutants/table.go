@@ -201,14 +201,14 @@ var mutants = []mutant{
 		without: "end != 0",
 	},
 	{
-		name: "ahead-witness", file: "buffer/ahead.go", killer: simulation,
-		rule:    "t.witness = end",
-		without: "t.witness = t.horizon",
+		name: "ahead-confirmed", file: "buffer/ahead.go", killer: simulation,
+		rule:    "t.firstNew = end",
+		without: "t.firstNew = t.horizon",
 	},
 	{
 		name: "ahead-mark", file: "buffer/ahead.go", killer: "TestATapEarnsTrustStepByStep",
-		rule:    "p.mark >= t.witness",
-		without: "p.confirmed >= t.witness",
+		rule:    "p.mark >= t.firstNew",
+		without: "p.confirmed >= t.firstNew",
 	},
 	{
 		name: "ahead-valid", file: "buffer/ahead.go", killer: "TestAnInvalidRecordCostsATapItsTrust",
