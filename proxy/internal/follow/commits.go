@@ -23,6 +23,10 @@ const (
 
 // CommitSettings say what the upstream's commits wait for.
 type CommitSettings struct {
+	// Host is the upstream, and Identity what it had flushed when it was asked, with no ancestors.
+	Host connstring.Host
+	pgclient.Identity
+	InRecovery bool
 	// StandbyNames is its synchronous_standby_names, and Rule the same, parsed: nil if it is empty.
 	StandbyNames string
 	Rule         *quorum.Rule
@@ -38,17 +42,24 @@ type commitWatch struct {
 	hosts  *prober
 	logger *zap.Logger
 	latest atomic.Pointer[CommitSettings] // nil while they are not known
+	// isProxy is set while that host is another walproxy.
+	isProxy atomic.Bool
 }
 
 // run asks at intervals until ctx ends. It keeps no connection, since that would take up a walsender.
 func (w *commitWatch) run(ctx context.Context, host connstring.Host) {
 	defer w.latest.Store(nil)
+	defer w.isProxy.Store(false)
 	delay := backoff.Delay{First: commitsInterval, Longest: longestCommitsRetry}
 	for {
 		current, err := w.ask(ctx, host)
 		previous := w.latest.Swap(current)
 		switch {
-		case ctx.Err() != nil, err == nil && current == nil:
+		case ctx.Err() != nil:
+			return
+		case err == nil && current == nil:
+			w.isProxy.Store(true)
+			<-ctx.Done()
 			return
 		case err == nil:
 			delay.Reset()
@@ -89,9 +100,24 @@ func (w *commitWatch) read(ctx context.Context, conn *pgclient.Conn) (*CommitSet
 	if err != nil {
 		return nil, fmt.Errorf("synchronous_standby_names: %w", err)
 	}
+	identity, err := conn.Identify(ctx)
+	if err != nil {
+		return nil, err
+	}
 	self := w.hosts.settings.Get().Upstream.ApplicationName
-	return &CommitSettings{StandbyNames: names, Rule: rule, NamesProxy: rule.Names(self), Level: level}, nil
+	return &CommitSettings{
+		Host:         conn.Host,
+		Identity:     identity,
+		InRecovery:   conn.InRecovery(),
+		StandbyNames: names,
+		Rule:         rule,
+		NamesProxy:   rule.Names(self),
+		Level:        level,
+	}, nil
 }
+
+// FollowsProxy reports that the host being streamed from is known to be another walproxy.
+func (f *Follower) FollowsProxy() bool { return f.commits.isProxy.Load() }
 
 // CommitSettings returns the upstream's, as of a few seconds ago. They are not known
 // while the proxy is not streaming, or its upstream is another proxy or refuses a second login.

@@ -19,6 +19,10 @@ func watchOf(t *testing.T, role string, show func(name string) string) *commitWa
 			return err
 		}
 		return conn.ServeQueries(ctx, func(_ context.Context, text string) error {
+			if text == "IDENTIFY_SYSTEM" {
+				columns := []pgserver.Column{pgserver.Text("systemid"), pgserver.Text("timeline"), pgserver.Text("xlogpos")}
+				return conn.SendRows(columns, [][]any{{"7", "1", "0/100"}}, text)
+			}
 			name := strings.TrimPrefix(text, "SHOW ")
 			return conn.SendRows([]pgserver.Column{pgserver.Text(name)}, [][]any{{show(name)}}, "SHOW")
 		})
@@ -42,7 +46,7 @@ func TestWhoseCommitsWaitForTheProxy(t *testing.T) {
 		got := "unknown"
 		if current != nil {
 			got = map[bool]string{true: "named", false: "not named"}[current.NamesProxy]
-			if current.StandbyNames != c.names || current.Level != "remote_write" {
+			if current.StandbyNames != c.names || current.Level != "remote_write" || current.Flushed != 0x100 {
 				t.Errorf("%q was read as %+v", c.names, current)
 			}
 		}
