@@ -40,6 +40,7 @@
 //	1  ack.Feedback.Run
 //	1  roster.Watcher.Run, and one for each request to Patroni
 //	1  applies upstream.max_outage
+//	1  the lookout, which surveys the group; and one for each host that it asks
 //
 // and these once there is a log:
 //

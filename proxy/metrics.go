@@ -11,6 +11,7 @@ import (
 // collect reports the metrics of one scrape. All but the histograms come from one status document.
 func (s *Server) collect(m *metrics.Scrape) {
 	doc := s.status()
+	collectHealth(m, &doc)
 	collectLog(m, &doc)
 	collectUpstream(m, &doc)
 	collectClients(m, doc.Clients)

@@ -48,6 +48,7 @@ type Server struct {
 	acker    *ack.Acker
 	feedback *ack.Feedback
 	follower *follow.Follower
+	lookout  *lookout
 	sessions *session.Handler
 	console  *console.Console
 }
@@ -79,6 +80,7 @@ func (s *Server) wire() {
 	s.acker = ack.New(s.settings, s.store, s.clients, s.logger)
 	s.feedback = ack.NewFeedback(s.acker, s.slots, s.clients)
 	s.follower = follow.New(s.settings, s.store, s.slots, s.acker, s.logger)
+	s.lookout = newLookout(s.settings, s.store, s.follower)
 	s.sessions = &session.Handler{
 		Settings: s.settings,
 		Store:    s.store,
@@ -99,6 +101,8 @@ func (s *Server) wire() {
 		Reload:   s.reload,
 		Knock:    s.follower.Knock,
 		IsAdmin:  s.isAdmin,
+
+		FreshStatus: s.freshStatus,
 	}
 }
 
@@ -171,7 +175,7 @@ func (s *Server) serve(ctx context.Context) error {
 	}
 	group.Go(func() error { return s.daemon.ServeAdmin(ctx, endpoints) })
 	for _, run := range []func(context.Context){
-		s.roster.Run, s.follower.Run, s.clients.Run, s.feedback.Run, s.limitOutage,
+		s.roster.Run, s.follower.Run, s.clients.Run, s.feedback.Run, s.limitOutage, s.lookout.run,
 	} {
 		group.Go(func() error {
 			run(ctx)

@@ -10,10 +10,12 @@ import (
 	"github.com/walproxy/walproxy/proxy/internal/store"
 )
 
-func (s *Server) status() status.Proxy {
+// ownStatus lacks the problems and the group.
+func (s *Server) ownStatus() status.Proxy {
 	// Read first, so that it cannot seem ahead of the positions that bound it.
 	acknowledged := status.LSN(s.acker.Acknowledged())
 	doc := status.Proxy{
+		Instance:     s.store.Instance,
 		Ready:        s.store.CanServe(),
 		Acknowledged: acknowledged,
 		Learning:     s.follower.Learning(),
@@ -36,6 +38,8 @@ func (s *Server) status() status.Proxy {
 	for _, client := range s.clients.All() {
 		doc.Clients = append(doc.Clients, client.Status())
 	}
+	doc.Upstream.ApplicationName = s.settings.Get().Upstream.ApplicationName
+	doc.Refusals = s.sessions.Refusals.Stuck(doc.Clients, time.Now())
 	doc.Disk.FreeBytes, doc.Disk.SizeBytes, _ = s.store.Dir.Space() // the rest is worth showing without
 	if log, err := s.store.Log(); err == nil {
 		addLog(&doc, log, s.store.Dir)

@@ -19,6 +19,7 @@ func subcommands() []*cobra.Command {
 		prefetchCommand(),
 		checkCommand(),
 		statusCommand(),
+		healthCommand(),
 		slotCommand(),
 		handoverCommand(),
 		resumeCommand(),

@@ -30,8 +30,12 @@ func statusCommand() *cobra.Command {
 		if *interval <= 0 {
 			return errors.New("--interval must be more than zero")
 		}
+		read := target.freshStatus
+		if *watch { // the proxy's own surveys will do, however short the interval
+			read = target.status
+		}
 		render := func(ctx context.Context) (string, error) {
-			doc, text, err := target.status(ctx)
+			doc, text, err := read(ctx)
 			switch {
 			case err != nil:
 				return "", err

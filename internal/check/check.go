@@ -2,8 +2,8 @@
 // and the live cluster, and says what to fix.
 //
 // It changes nothing: it creates no slot, reports no position, takes no lock and
-// leaves no file. An error is something configured that cannot work; a warning
-// is a risk or a waste.
+// leaves no file. An error is something configured that cannot work, or that stops
+// the running proxy or commits; a warning is a risk or a waste.
 package check
 
 import (
@@ -19,6 +19,7 @@ import (
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/consoleclient"
+	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -33,6 +34,7 @@ type topic struct {
 
 // topics run in order, and may use what earlier ones learnt.
 var topics = []topic{
+	{"running", checkRunning},
 	{"access", checkProxyAccess},
 	{"listen", checkListen},
 	{"data_dir", checkStore},
@@ -52,6 +54,8 @@ type inspection struct {
 	file *config.Run
 	// Neither is set if this user may not look into data_dir.
 	running, stopped bool
+	// shown is what the running proxy finds wrong.
+	shown []status.Problem
 	// stored is zero until the proxy has first reached its upstream.
 	stored  wal.Layout
 	servers []*server

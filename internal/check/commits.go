@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 
+	"github.com/walproxy/walproxy/internal/health"
 	"github.com/walproxy/walproxy/internal/quorum"
 )
 
@@ -32,6 +33,9 @@ func checkCommits(ctx context.Context, in *inspection) {
 	case synchronous && (mode == "off" || mode == "local"):
 		in.warn("%q is a synchronous standby, but with synchronous_commit = %s commits do not wait for it", name, mode).
 			fix("set synchronous_commit = on")
+	case synchronous && in.stopped:
+		in.warn("%q is in the primary's synchronous_standby_names, and the proxy is not running", name).
+			fix("start it; `walproxy health` says whether commits hang meanwhile")
 	case synchronous:
 		in.ok("%q is in the primary's synchronous_standby_names", name)
 	case hasQuorum:
@@ -48,14 +52,14 @@ func checkCommits(ctx context.Context, in *inspection) {
 // checkRemoteApply is for a proxy without a quorum, which reports no replay position.
 func checkRemoteApply(ctx context.Context, in *inspection, mode string, synchronous bool) {
 	var scopes []string
-	if mode == "remote_apply" {
+	if mode == "remote_apply" && !in.hasShown(mode) {
 		scopes = append(scopes, "the primary")
 	}
 	overrides, _ := in.primary.query(ctx, remoteApplyUsers) // without SQL, only the server's setting is seen
 	for _, row := range overrides {
 		scopes = append(scopes, row...)
 	}
-	const remedy = "list standbys in the proxy's own synchronous_standby_names, or use synchronous_commit = on"
+	const remedy = health.RemoteApplyRemedy
 	for _, scope := range scopes {
 		if synchronous {
 			in.fail("%s has synchronous_commit = remote_apply and the proxy has no quorum, "+

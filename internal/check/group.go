@@ -26,7 +26,7 @@ func checkGroup(ctx context.Context, in *inspection) {
 	}
 	logins.Wait()
 
-	names := map[string]string{}
+	names, slots := map[string]string{}, map[string]string{}
 	for i, report := range reports {
 		host, _ := members[i].OnlyHost() // Members has made it so
 		err := failures[i]
@@ -41,6 +41,9 @@ func checkGroup(ctx context.Context, in *inspection) {
 		case names[report.Name] != "":
 			in.fail("%s and %s both have the name %q upstream", names[report.Name], host, report.Name).
 				fix("list each proxy once, and give each an upstream.application_name of its own")
+		case slots[report.Slot] != "":
+			in.fail("%s and %s both use the slot %s", slots[report.Slot], host, report.Slot).
+				fix("give each an upstream.slot of its own")
 		case !report.KnowsBallots:
 			in.warn("%s knows no ballots, so a later handover cannot depose an earlier one there", host).
 				fix("upgrade it")
@@ -49,6 +52,7 @@ func checkGroup(ctx context.Context, in *inspection) {
 		}
 		if err == nil {
 			names[report.Name] = host.String()
+			slots[report.Slot] = host.String()
 		}
 	}
 }

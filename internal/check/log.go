@@ -25,10 +25,6 @@ func (in *inspection) openLog(ctx context.Context) proxyLog {
 		client.Close()
 		return stopped
 	}
-	if report.IsLearner() {
-		in.warn("the proxy is a learner, and counts in no handover yet").
-			fix("see what it waits for with `walproxy status`")
-	}
 	copyOfWAL := lineage.WAL{Layout: in.stored, Digest: client.Digest, Witness: client.Witness}
 	return proxyLog{Lineage: report.Lineage, client: client, wal: copyOfWAL}
 }

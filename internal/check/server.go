@@ -48,21 +48,6 @@ func (s *server) connect(ctx context.Context, conninfo connstring.Conninfo) (err
 // isProxy reports another walproxy, which has none of PostgreSQL's settings or catalogs.
 func (s *server) isProxy() bool { return s.conn.Role() == "proxy" }
 
-// connectSQL logs in as the proxy's own role, to the conninfo's database if it names one.
-func (s *server) connectSQL(ctx context.Context, conninfo connstring.Conninfo) {
-	config, err := pgclient.SQLConfig(conninfo, s.host, pgclient.SQLOptions{
-		DefaultDatabase: defaultDatabase,
-		Params:          map[string]string{"application_name": applicationName, "search_path": "pg_catalog"},
-	})
-	if err != nil {
-		s.sqlErr = err
-		return
-	}
-	config.Password = s.config.Password // the password file may have a line for replication alone
-	config.ConnectTimeout = s.config.ConnectTimeout
-	s.sql, s.sqlErr = pgclient.Connect(ctx, s.host, config)
-}
-
 // query fails with sqlErr for a role that cannot run SQL.
 func (s *server) query(ctx context.Context, sql string) ([][]string, error) {
 	if s.sql == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgerrcode"
 
 	"github.com/walproxy/walproxy/internal/lineage"
+	"github.com/walproxy/walproxy/internal/patroni"
 	"github.com/walproxy/walproxy/internal/pgclient"
 )
 
@@ -21,10 +22,18 @@ const (
 
 // checkUpstream logs in to every host, and finds the one that the proxy would follow.
 func checkUpstream(ctx context.Context, in *inspection) {
-	hosts, err := in.conninfo().Hosts()
-	if err != nil {
-		in.fail("upstream.conninfo: %v", err)
+	hosts, err := patroni.Hosts(ctx, in.file)
+	const askPatroni = "start Patroni, or correct the patroni section"
+	switch {
+	case err == nil:
+	case !in.file.Patroni.Enabled():
+		in.fail("%v", err).fix("correct upstream.conninfo")
 		return
+	case len(hosts) == 0:
+		in.fail("no host is known: %v", err).fix(askPatroni)
+		return
+	default:
+		in.warn("the list of hosts may be out of date: %v", err).fix(askPatroni)
 	}
 	// First, or a host could seem behind what it has just sent.
 	log := in.openLog(ctx)
@@ -36,7 +45,7 @@ func checkUpstream(ctx context.Context, in *inspection) {
 		logins.Go(func() {
 			s.err = s.connect(ctx, in.conninfo())
 			if s.err == nil && !s.isProxy() {
-				s.connectSQL(ctx, in.conninfo())
+				s.sql, s.sqlErr = pgclient.DialSQL(ctx, in.conninfo(), host, applicationName)
 			}
 		})
 	}
@@ -54,9 +63,14 @@ func checkUpstream(ctx context.Context, in *inspection) {
 		describeServer(in, s)
 		checkEncryption(in, s)
 	}
-	if in.primary == nil && answered && len(hosts) > 1 {
+	if in.primary == nil && answered && in.hasChoiceOfHosts() {
 		in.fail("none of the hosts is a primary that the proxy can follow").fix("list the primary in upstream.conninfo")
 	}
+}
+
+// hasChoiceOfHosts reports that a standby among the hosts is not meant to be followed.
+func (in *inspection) hasChoiceOfHosts() bool {
+	return len(in.servers) > 1 || in.file.Patroni.Enabled()
 }
 
 // judge gives each server the proxy's own verdict.
@@ -65,7 +79,7 @@ func (in *inspection) judge(ctx context.Context, log proxyLog) {
 		if s.err != nil {
 			continue
 		}
-		s.refusal = log.Judge(s.Candidate, len(in.servers) > 1)
+		s.refusal = log.Judge(s.Candidate, in.hasChoiceOfHosts())
 		if s.refusal == nil && log.client != nil {
 			_, s.refusal = log.Prove(ctx, log.wal, s.Candidate, s.DigestOver(s.conn))
 		}
@@ -149,7 +163,7 @@ func describeServer(in *inspection, s *server) {
 	switch {
 	case errors.Is(s.refusal, lineage.ErrOtherCluster):
 		in.fail("%v", s.refusal).fix("correct upstream.conninfo, or give this cluster a data_dir of its own")
-	case s.refusal != nil && in.primary == nil && (len(in.servers) == 1 || !s.InRecovery):
+	case s.refusal != nil && in.primary == nil && (!in.hasChoiceOfHosts() || !s.InRecovery):
 		in.fail("the proxy cannot follow it: %v", s.refusal).fix("list the true primary in upstream.conninfo")
 	case in.primary != nil && s.SystemID != in.primary.SystemID:
 		in.fail("%s and %s are different clusters: their system identifiers are %d and %d",

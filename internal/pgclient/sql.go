@@ -41,6 +41,24 @@ func SQLConfig(c connstring.Conninfo, host connstring.Host, options SQLOptions) 
 	return config, nil
 }
 
+// DialSQL logs in for SQL with a conninfo that was written for replication: to its database, if it names one.
+func DialSQL(ctx context.Context, c connstring.Conninfo, host connstring.Host, applicationName string) (*Conn, error) {
+	replication, err := ReplicationConfig(c, host, nil)
+	if err != nil {
+		return nil, err
+	}
+	config, err := SQLConfig(c, host, SQLOptions{
+		DefaultDatabase: "postgres",
+		Params:          map[string]string{"application_name": applicationName, "search_path": "pg_catalog"},
+	})
+	if err != nil {
+		return nil, err
+	}
+	config.Password = replication.Password // the password file may have a line for replication alone
+	config.ConnectTimeout = replication.ConnectTimeout
+	return Connect(ctx, host, config)
+}
+
 // Query returns the rows of one or more statements as text, with NULL as "".
 // It uses the simple protocol, the only one that a replication connection
 // takes. It adds nothing to the server's error: the SQL may contain a password.

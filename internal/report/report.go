@@ -1,66 +1,36 @@
-// Package report lays out a proxy's status for a person at a terminal.
+// Package report lays out a proxy's status, and its group's health, for a person at a terminal.
 package report
 
 import (
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/health"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
 // Status describes a proxy: its problems first, then itself, its clients and its slots.
 func Status(doc status.Proxy, now time.Time) string {
-	var trouble [][]string
-	for _, problem := range problems(doc) {
-		trouble = append(trouble, []string{"PROBLEM", problem})
-	}
-	all := []string{Table(trouble), Table(summary(doc, now)), clients(doc.Clients), Slots(doc.Slots, now)}
-	var sections []string
-	for _, section := range all {
-		if section != "" {
-			sections = append(sections, section)
-		}
-	}
-	return strings.Join(sections, "\n")
+	return paragraphs(
+		problems(health.Problems(doc)), Table(summary(doc, now)), clients(doc.Clients), Slots(doc.Slots, now))
 }
 
-func problems(doc status.Proxy) (list []string) {
-	add := func(present bool, format string, args ...any) {
-		if present {
-			list = append(list, fmt.Sprintf(format, args...))
+// pressingTopics have warnings that are a PROBLEM too, because scripts look for that word.
+var pressingTopics = []string{"slots", "archive", "tap", "config"}
+
+// problems gives each a line, and another for its fix. Mere warnings come last.
+func problems(list []status.Problem) string {
+	var first, last [][]string
+	for _, problem := range list {
+		fix := []string{"   fix:", problem.Fix}
+		if problem.Level == status.Error || slices.Contains(pressingTopics, problem.Topic) {
+			first = append(first, []string{"PROBLEM", problem.Text}, fix)
+		} else {
+			last = append(last, []string{"WARNING", problem.Text}, fix)
 		}
 	}
-	for _, loss := range doc.Losses {
-		add(loss.Commits > 0 && loss.Verdict == "",
-			"a promotion left %d commits of timeline %d behind; their WAL is in %s",
-			loss.Commits, loss.Timeline, loss.Directory)
-	}
-	add(doc.Learner, "learner: %s", doc.Learning)
-	add(doc.Upstream.Error != "", "upstream: %s", doc.Upstream.Error)
-	add(!doc.Quorum.Met, "%s", doc.Quorum.Reason)
-	for _, damage := range doc.Damage {
-		add(true, "%s", damage)
-	}
-	for _, slot := range doc.Slots {
-		add(slot.Invalidated, "slot %s was invalidated at buffer.max_size", slot.Name)
-	}
-	if a := doc.Archive; a != nil {
-		add(a.Error != "", "archive: %s", a.Error)
-		for _, gap := range a.Gaps {
-			add(true, "archive: the WAL from %s to %s was removed unarchived on %s",
-				gap.From, gap.To, gap.Time.Format(time.DateOnly))
-		}
-		for _, fault := range a.Corrupt {
-			add(true, "archive: %s", fault)
-		}
-	}
-	add(doc.Ahead.Alarm != "", "%s", doc.Ahead.Alarm)
-	add(doc.Tap.Error != "", "tap: %s", doc.Tap.Error)
-	add(doc.Reload.Error != "", "the last reload failed: %s", doc.Reload.Error)
-	add(len(doc.Reload.RestartKeys) > 0, "these keys wait for a restart: %s",
-		strings.Join(doc.Reload.RestartKeys, ", "))
-	return list
+	return Table(append(first, last...))
 }
 
 func summary(doc status.Proxy, now time.Time) [][]string {
@@ -73,6 +43,9 @@ func summary(doc status.Proxy, now time.Time) [][]string {
 		quorum = fmt.Sprintf("%s: needs %d, has %d", q.Rule, q.Need, len(q.Candidates))
 	}
 	rows := [][]string{{"upstream", upstream}, {"tap", describeTap(doc)}, {"quorum", quorum}}
+	if doc.Health != nil {
+		rows = append(rows, []string{"health", doc.Health.Verdict + "; " + doc.Health.Summary})
+	}
 	if doc.Timeline != 0 {
 		log := fmt.Sprintf("timeline %d; confirmed %s, durable %s, acknowledged %s",
 			doc.Timeline, doc.Confirmed, doc.Durable, doc.Acknowledged)

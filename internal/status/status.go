@@ -39,6 +39,13 @@ const (
 
 // Proxy is the whole document. A position that does not exist is 0/0.
 type Proxy struct {
+	// Problems is all that is wrong, here and in the group. Health is the verdict on the group.
+	// Both are nil in the document of a release that lacks them.
+	Problems []Problem `json:"problems"`
+	Health   *Health   `json:"health"`
+
+	// Instance tells proxy processes apart.
+	Instance string `json:"instance"`
 	Ready    bool   `json:"ready"`
 	SystemID uint64 `json:"system_id,string"`
 	Timeline uint32 `json:"timeline"`
@@ -65,20 +72,21 @@ type Proxy struct {
 	Learner  bool   `json:"learner"`
 	Learning string `json:"learning"`
 
-	Upstream Upstream `json:"upstream"`
-	Tap      Tap      `json:"tap"`
-	Ahead    Ahead    `json:"ahead"`
-	Quorum   Quorum   `json:"quorum"`
-	Feedback Feedback `json:"feedback"`
-	Clients  []Client `json:"clients"`
-	Slots    []Slot   `json:"slots"`
-	Losses   []Loss   `json:"losses"`
-	Damage   []string `json:"damage"`
-	IO       IO       `json:"io"`
-	Disk     Disk     `json:"disk"`
-	Logins   Logins   `json:"logins"`
-	Reload   Reload   `json:"reload"`
-	Archive  *Archive `json:"archive,omitempty"`
+	Upstream Upstream  `json:"upstream"`
+	Tap      Tap       `json:"tap"`
+	Ahead    Ahead     `json:"ahead"`
+	Quorum   Quorum    `json:"quorum"`
+	Feedback Feedback  `json:"feedback"`
+	Clients  []Client  `json:"clients"`
+	Refusals []Refusal `json:"refusals"`
+	Slots    []Slot    `json:"slots"`
+	Losses   []Loss    `json:"losses"`
+	Damage   []string  `json:"damage"`
+	IO       IO        `json:"io"`
+	Disk     Disk      `json:"disk"`
+	Logins   Logins    `json:"logins"`
+	Reload   Reload    `json:"reload"`
+	Archive  *Archive  `json:"archive,omitempty"`
 }
 
 // Disk is the use of data_dir's file system. FreeBytes and SizeBytes are zero if it does not answer.
@@ -112,6 +120,8 @@ type Upstream struct {
 	Host  string    `json:"host"`
 	Slot  string    `json:"slot"`
 	Since time.Time `json:"since"`
+	// ApplicationName is the proxy's name there.
+	ApplicationName string `json:"application_name"`
 	// WireBytes counts this connection's stream as it was sent, compressed or not.
 	WireBytes uint64 `json:"wire_bytes"`
 }

@@ -60,6 +60,8 @@ func (c *Console) commands(lingering context.Context) []command {
 			"Every setting in force, without secrets"},
 		{"SHOW FENCE", "", c.withLog(c.showFence),
 			"What a handover would find here"},
+		{"SHOW FRESH STATUS", "", c.showFreshStatus,
+			"SHOW STATUS, after asking the servers and the other proxies anew"},
 		{"SHOW HELP", "", view(c.showHelp),
 			"This list"},
 		{"SHOW IO", "", view(c.showIO),

@@ -37,6 +37,8 @@ type Console struct {
 	Ready  func() error
 	Status func() status.Proxy
 	Reload func() (restartKeys []string, err error)
+	// FreshStatus is Status after a new look at the group.
+	FreshStatus func(context.Context) status.Proxy
 	// Knock is follow.Follower's.
 	Knock func(lingering context.Context, name string) (admitted int)
 	// IsAdmin looks a user up in the configuration in force.

@@ -121,7 +121,13 @@ func (c *Console) showHelp() table {
 	})
 }
 
-func (c *Console) showStatus(context.Context, []string) (table, error) {
-	text, err := json.MarshalIndent(c.Status(), "", "  ")
+func (c *Console) showStatus(context.Context, []string) (table, error) { return statusRow(c.Status()) }
+
+func (c *Console) showFreshStatus(ctx context.Context, _ []string) (table, error) {
+	return statusRow(c.FreshStatus(ctx))
+}
+
+func statusRow(doc status.Proxy) (table, error) {
+	text, err := json.MarshalIndent(doc, "", "  ")
 	return oneRow(record{{"status", text}}), err
 }

@@ -38,6 +38,7 @@ type Handler struct {
 	Clients  *fanout.Clients
 	Upstream Upstream
 	Logger   *zap.Logger
+	Refusals Refusals
 }
 
 // session is a client's physical replication connection. Its state belongs to
@@ -87,6 +88,9 @@ func (s *session) query(ctx context.Context, text string) error {
 	s.Slots.DropTemporary(s.conn.ID) // as PostgreSQL does
 	if !pgserver.IsHangUp(err) && ctx.Err() == nil {
 		s.logger.Warn("a client's command failed", zap.String("command", string(command.Verb)), zap.Error(err))
+		if command.Verb == protocol.StartReplication {
+			s.Refusals.note(askerAt(s.conn.ApplicationName(), s.conn.Address()), err, time.Now())
+		}
 	}
 	return err
 }

@@ -1,0 +1,63 @@
+package health
+
+import "strings"
+
+// remedy is the step for an error that has one of some symptoms. Errors go by their
+// text, which is all that a status document has of them. One with no symptoms takes any.
+type remedy struct {
+	symptoms []string
+	step     string
+}
+
+const (
+	freeSpace   = "free some space, drop an idle slot, or lower buffer.max_size and reload"
+	replaceDisk = "stop the proxy, set its data_dir aside, drop its slot on the primary and start it again"
+)
+
+// upstreamRemedies are in order of precedence, since one error may give the reasons of several hosts.
+var upstreamRemedies = []remedy{
+	{[]string{"fenced by a handover"},
+		"promote the standby of the last handover that succeeded, run the handover again, " +
+			"or abandon it with `walproxy resume` on every proxy"},
+	{[]string{"commits held here"},
+		"fail over to a standby that has not followed that server, or accept the loss with `walproxy resume --force`"},
+	{[]string{"the disk is full", "no space left", "quota exceeded"}, freeSpace},
+	{[]string{"is gone from the upstream", "only a new data_dir", "can no longer", "has been invalidated"},
+		replaceDisk},
+	{[]string{"no longer has the WAL before"}, "if that host is the true primary, run `walproxy join`"},
+	{[]string{"is another cluster"}, "correct upstream.conninfo, or give this cluster a data_dir of its own"},
+	{[]string{"deposed", "history lacks", "another history", "is behind this proxy", "cannot be shown to continue"},
+		"list the true primary in upstream.conninfo, and reload"},
+	{[]string{"is active for PID"},
+		"give each proxy an upstream.slot of its own; a dead connection lets go within wal_sender_timeout"},
+	{[]string{"replication slots are in use", "max_replication_slots"},
+		"drop an unused slot on the primary, or raise its max_replication_slots"},
+	{[]string{"max_wal_senders"}, "raise the server's max_wal_senders"},
+	{[]string{"password authentication", "pg_hba.conf", "permission denied to start", "replication role"},
+		"correct the login in upstream.conninfo, or admit it on the server; `walproxy check` says how"},
+	{[]string{"is in recovery"}, "start the primary, promote a standby after a handover, " +
+		"or add the new primary to upstream.conninfo and reload"},
+	{nil, "make sure that the upstream is running, and that this host can reach it"},
+}
+
+var clientRemedies = []remedy{
+	{[]string{"has already been removed"},
+		"point it at a proxy that keeps that WAL, or give it an archive or a new base backup"},
+	{[]string{"does not exist"}, "make the slot with `walproxy slot create`, or set slots.auto_create"},
+	{[]string{"is active for"}, "give each client a slot of its own"},
+	{[]string{"invalidated"}, "drop the slot, and give the client an archive or a new base backup"},
+	{[]string{"not in this server's history", "is ahead of"},
+		"let this proxy follow the true primary; if it does, run pg_rewind on that client"},
+	{nil, "read that client's log, and this proxy's"},
+}
+
+func remedyFor(text string, remedies []remedy) string {
+	for _, r := range remedies {
+		for _, symptom := range r.symptoms {
+			if strings.Contains(text, symptom) {
+				return r.step
+			}
+		}
+	}
+	return remedies[len(remedies)-1].step
+}
