@@ -1,73 +1,120 @@
 package test
 
 import (
+	"encoding/json"
 	"fmt"
-	"path/filepath"
 	"regexp"
+	"strconv"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
-func TestPatroniFailoverLosesNoCommit(t *testing.T) {
-	bed := parallelBed(t)
-	etcd := startEtcd(bed)
-	listen := bed.ReservePort()
-	bed.WriteFile("proxies.pgpass", "*:*:walproxy:"+testbed.User+":"+testbed.Password+"\n")
-	leader := newPatroniMember(bed, "db1", etcd, listen)
-	a := newPatroniMember(bed, "db2", etcd, listen)
-	b := newPatroniMember(bed, "db3", etcd, listen)
-	proxy := bed.Proxy("walproxy", leader, handoverAdmin, followsAnyOf(leader, a, b),
-		testbed.Set("listen", listen.Addr()), testbed.Stopped())
+const threeProxiesVote = "select count(*) = 3 from pg_stat_replication where sync_state = 'quorum'"
 
-	const proxyIsSynchronous = `select count(*) = 1 from pg_stat_replication
-		where application_name = 'walproxy' and sync_state = 'sync'`
-	leader.Launch()
-	leader.WaitForLog("initialized a new cluster")
-	a.Launch()
-	b.Launch()
-	proxy.Start()
-	leader.waitFor(proxyIsSynchronous)
-	bed.Run("psql", "-Xc", "create table t (v text)", leader.local)
-	for _, member := range []*patroniMember{a, b} {
-		member.waitFor("select count(*) = 0 from t")
-		member.WaitForLog("a secondary, and following a leader")
+// No file is edited here: the proxies know two members' APIs, and no member's file names a hook.
+func TestPatroniFromAttachToDetach(t *testing.T) {
+	c := newPatroniCluster(parallelBed(t))
+	db1, db2, db3 := c.newMember("db1", nil), c.newMember("db2", nil), c.newMember("db3", nil)
+	c.startMembers(db1, db2)
+	c.newProxies(db1, db2)
+	c.startProxies()
+	load := c.roam()
+	load.waitForMore(20)
+	original := c.dynamicConfig()
+
+	requireMatch(c.Bed, c.attach("--dry-run"), `would set postgresql.parameters.synchronous_standby_names: "ANY 2`)
+	c.requireConfig(original)
+	t.Log(c.attach())
+	if !db1.answers(threeProxiesVote) {
+		t.Fatal("attach has returned before commits wait for the proxies")
+	}
+	attached := c.dynamicConfig()
+	requireMatch(c.Bed, c.attach(), "already attached")
+	c.requireConfig(attached)
+
+	db3.Launch()
+	db3.waitUntilStandby()
+	c.switchOver(db1, db3)
+	db3.waitFor(threeProxiesVote)
+	load.waitForMore(20)
+	db1.waitUntilStandby()
+	db2.waitUntilStandby()
+
+	leader := c.failOverToLaggards(load, db3, db1, db2)
+	db3.Launch()
+	leader.waitFor(threeProxiesVote)
+	c.proxies[1].Kill()
+	load.waitForMore(100)
+	db3.waitUntilStandby()
+	for _, proxy := range c.proxies {
+		if proxy.Running() && proxy.Status().LostCommits != 0 {
+			t.Errorf("%s counts lost commits: %+v", proxy.Name, proxy.Status().Losses)
+		}
+		proxy.Kill()
 	}
 
-	load := collectReceipts(bed, leader.local)
-	load.waitForMore(50)
-	leader.link.Cut()
-	reachedMembers := load.total()
-	load.waitForMore(300)
+	leader.waitFor("select count(*) > 0 from pg_stat_activity where wait_event = 'SyncRep'")
+	requireCLI(c.Bed, c.proxies[0], "would remove postgresql.pre_promote", "patroni", "detach", "--dry-run")
+	c.requireConfig(attached)
+	t.Log(requireCLI(c.Bed, c.proxies[0], "detached", "patroni", "detach"))
+	c.requireConfig(original)
+	requireCLI(c.Bed, c.proxies[0], "not attached", "patroni", "detach")
+	load.waitForMore(20)
+	db3.waitUntilStandby()
+	c.switchOver(leader, db3)
+	load.waitForMore(20)
+
+	if missing := load.missingFrom(db3); missing != 0 {
+		t.Errorf("%d of the %d commits that returned are missing", missing, load.total())
+	}
+	if strings.Contains(attached+db1.Log()+db2.Log()+db3.Log(), testbed.Password) {
+		t.Error("the password is in the DCS or in Patroni's log")
+	}
+}
+
+// failOverToLaggards kills the leader while only the proxies have its latest commits, and returns its heir.
+func (c *patroniCluster) failOverToLaggards(
+	load *roamers, leader *patroniMember, others ...*patroniMember,
+) *patroniMember {
+	c.Helper()
+	senders := leader.sql("select pid from pg_stat_replication where application_name ~ '^db'")
+	for field := range strings.FieldsSeq(senders) {
+		pid, err := strconv.Atoi(field)
+		c.Must(err)
+		c.Must(syscall.Kill(pid, syscall.SIGSTOP))
+	}
+	load.waitForMore(200)
 	leader.crash()
-	for _, member := range []*patroniMember{a, b} {
-		if !member.answers(fmt.Sprintf("select count(*) < %d from t", reachedMembers+100)) {
-			t.Fatalf("%s was meant to lag", member.Name)
+	for _, member := range others {
+		if !member.answers(fmt.Sprintf("select count(*) < %d from t", load.total()-100)) {
+			c.Fatalf("%s was meant to lag", member.Name)
 		}
 	}
-	// What the key's expiry would do, without the wait.
-	bed.Run(filepath.Join(bed.Tool("etcd"), "etcdctl"), "--endpoints", "http://"+etcd.Addr(),
-		"del", "/service/main/leader")
-
-	bed.Until("a new leader", func() bool {
-		a, b = b, a
-		return a.answers("select not pg_is_in_recovery()")
-	})
-	if missing := load.missingFrom(a.local); missing != "0" {
-		t.Errorf("%s of the %d commits that returned are missing", missing, load.total())
-	}
+	c.expire(leader)
+	heir := c.awaitPrimary(others...)
 	const handover = `(?s)pointed the standby.*restored the standby's settings.*pre_promote script .* exited with 0`
-	if !regexp.MustCompile(handover).MatchString(a.Log()) {
-		t.Error("the new leader's log does not show the handover")
+	if !regexp.MustCompile(handover).MatchString(heir.Log()) {
+		c.Errorf("the new leader's log does not show the handover")
 	}
+	load.waitForMore(20)
+	return heir
+}
 
-	leader.Launch()
-	a.waitFor(proxyIsSynchronous)
-	bed.Run("psql", "-Xc", "insert into t values ('after the failover')", a.local)
-	for _, member := range []*patroniMember{b, leader} {
-		member.waitFor("select count(*) = 1 from t where v = 'after the failover'")
-	}
-	if s := proxy.Status(); s.Timeline != 2 || s.LostCommits != 0 {
-		t.Errorf("want timeline 2 and nothing lost: %+v", s)
+// dynamicConfig has its keys in order, as Patroni's own text does not.
+func (c *patroniCluster) dynamicConfig() string {
+	c.Helper()
+	text := c.etcdctl("get", "--print-value-only", "/service/main/config")
+	var dynamic section
+	c.Must(json.Unmarshal([]byte(text), &dynamic))
+	return fmt.Sprint(dynamic)
+}
+
+func (c *patroniCluster) requireConfig(want string) {
+	c.Helper()
+	if got := c.dynamicConfig(); got != want {
+		c.Fatalf("the dynamic configuration is\n%s\nwant\n%s", got, want)
 	}
 }

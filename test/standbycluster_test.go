@@ -5,27 +5,17 @@ import (
 	"strings"
 	"testing"
 
-	"gopkg.in/yaml.v3"
-
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 // newStandbyLeader is a Patroni member whose remote primary is a proxy, as in docs/deploying.md.
 func newStandbyLeader(bed *testbed.Bed, name string, proxy testbed.Port) *patroniMember {
 	bed.Helper()
-	type section = map[string]any
-	member := newPatroniMember(bed, name, startEtcd(bed), proxy)
-	var file section
-	bed.Must(yaml.Unmarshal(readFile(bed, bed.Dir, name+".yml"), &file))
-	dcs := file["bootstrap"].(section)["dcs"].(section)
-	dcs["standby_cluster"] = section{"host": "127.0.0.1", "port": int(proxy), "primary_slot_name": "standby_cluster"}
-	delete(dcs, "slots")
-	delete(dcs["postgresql"].(section)["parameters"].(section), "synchronous_standby_names")
-	delete(file["postgresql"].(section), "pre_promote")
-	text, err := yaml.Marshal(file)
-	bed.Must(err)
-	bed.WriteFile(name+".yml", string(text))
-	return member
+	c := newPatroniCluster(bed)
+	c.dynamic["standby_cluster"] = section{
+		"host": "127.0.0.1", "port": int(proxy), "primary_slot_name": "standby_cluster",
+	}
+	return c.newMember(name, nil)
 }
 
 func TestPatroniStandbyClusterKnowsOnlyTheProxy(t *testing.T) {

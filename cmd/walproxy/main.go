@@ -24,6 +24,7 @@ func subcommands() []*cobra.Command {
 		handoverCommand(),
 		resumeCommand(),
 		joinCommand(),
+		patroniCommand(),
 		repairCommand(),
 		restoreCommand(),
 		versionCommand(),

@@ -63,3 +63,23 @@ func LoadGroup(path string) (Group, error) {
 	}
 	return only.Group, nil
 }
+
+// LoadAtLeastPatroni reads a proxy's file, or failing that its patroni section alone.
+// A mistake or a missing secret elsewhere must not bar the way out of an emergency.
+func LoadAtLeastPatroni(path string) (*Run, error) {
+	whole, wholeErr := LoadRun(path)
+	if wholeErr == nil {
+		return whole, nil
+	}
+	var only struct {
+		Patroni Patroni `yaml:"patroni"`
+	}
+	found, err := configfile.LoadKey(path, "patroni", &only)
+	if err != nil {
+		return nil, err
+	}
+	if !found {
+		return nil, wholeErr
+	}
+	return &Run{Patroni: only.Patroni}, nil
+}

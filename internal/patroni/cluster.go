@@ -115,6 +115,13 @@ type Node struct {
 		Version string `json:"version"`
 		Scope   string `json:"scope"`
 	} `json:"patroni"`
+	Replication []Sender `json:"replication"`
+}
+
+// Sender is a row of a member's pg_stat_replication.
+type Sender struct {
+	Name  string `json:"application_name"`
+	State string `json:"state"`
 }
 
 // Node asks a member's own API.

@@ -60,6 +60,15 @@ func (r Roster) Hosts(named []connstring.Host) (hosts []connstring.Host) {
 	return hosts
 }
 
+func (r Roster) apisBesides(urls []string) (others []string) {
+	for _, server := range r.Servers {
+		if server.API != "" && !slices.Contains(urls, server.API) {
+			others = append(others, server.API)
+		}
+	}
+	return others
+}
+
 // serversOf forgets a member that has left the list at once: it may be promoted for a test next, and must
 // not be followed. The leader stays until there is another, since it may well outlive its Patroni.
 func (r Roster) serversOf(cluster Cluster) (servers []Server) {
@@ -109,11 +118,7 @@ func (c *Client) identify(ctx context.Context, url string, known Roster, cluster
 func (c *Client) Refresh(ctx context.Context, known Roster, round int) (Roster, error) {
 	first := round % len(c.settings.URLs)
 	urls := slices.Concat(c.settings.URLs[first:], c.settings.URLs[:first])
-	for _, server := range known.Servers {
-		if server.API != "" && !slices.Contains(urls, server.API) {
-			urls = append(urls, server.API)
-		}
-	}
+	urls = append(urls, known.apisBesides(urls)...)
 	return askAny(ctx, urls, func(ctx context.Context, url string) (Roster, error) {
 		cluster, err := c.clusterAt(ctx, url)
 		if err != nil {

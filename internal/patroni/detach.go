@@ -1,0 +1,95 @@
+package patroni
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/walproxy/walproxy/internal/backoff"
+	"github.com/walproxy/walproxy/internal/disk"
+)
+
+// Detach undoes Attach in the opposite order, and asks no proxy. It is the
+// emergency exit, so a member that does not follow holds it up only for a while.
+func Detach(ctx context.Context, options Options) error {
+	var known Roster
+	if options.File.DataDir != "" {
+		known, _ = LoadRoster(disk.Dir(options.File.DataDir)) // it may be on another host
+	}
+	o, err := newOperation(options, known)
+	if err != nil {
+		return err
+	}
+	var attached []Proxy
+	dynamic, _, err := o.edit(ctx, func(d *draft) error {
+		attached = d.Proxies
+		return removeQuorum(d)
+	})
+	if err != nil {
+		return err
+	}
+	if dynamic.at(recordKey) == nil {
+		o.say("not attached: nothing to change")
+		return leftBehind(dynamic)
+	}
+	if err := o.awaitAnswering(ctx, dynamic); err != nil {
+		o.say("warning: %v", err)
+	}
+	dynamic, _, err = o.edit(ctx, removeHook)
+	if err != nil {
+		return fmt.Errorf("%w\nthe hook is still in place: run detach again", err)
+	}
+	if o.DryRun {
+		o.say("detach can go ahead; nothing was changed")
+		return leftBehind(dynamic)
+	}
+	lateErr := o.awaitAnswering(ctx, dynamic)
+	if err := errors.Join(lateErr, leftBehind(dynamic), o.checkNoneWaits(ctx, attached)); err != nil {
+		return fmt.Errorf("the recipe is gone from the dynamic configuration, but: %w", err)
+	}
+	o.say("detached: commits no longer wait for the proxies, and a promotion runs no handover")
+	return nil
+}
+
+// awaitAnswering passes over a member that cannot be asked. If none can, it gives them one turn of their loop.
+func (o *operation) awaitAnswering(ctx context.Context, dynamic Config) error {
+	answered := false
+	err := o.await(ctx, dynamic, stampSetting, func(answer shown) error {
+		if answer.err != nil {
+			return nil
+		}
+		answered = true
+		return hasStamp(dynamic)(answer)
+	})
+	if err == nil && !answered && !o.DryRun {
+		pause := dynamic.loopWait() + time.Second
+		o.say("no member can be asked whether it has loaded the change; waiting %s", pause)
+		backoff.Sleep(ctx, pause)
+	}
+	return err
+}
+
+// leftBehind objects to a handover that the operator put into the hook.
+func leftBehind(dynamic Config) error {
+	if !dynamic.hasHandover() {
+		return nil
+	}
+	return errors.New("postgresql.pre_promote runs a handover that attach did not put there, and stops every " +
+		"promotion while the proxies are down: remove it with `patronictl edit-config`, " +
+		"along with any synchronous_standby_names that lists the proxies")
+}
+
+// checkNoneWaits finds a setting of a member's own, which hides the dynamic one.
+func (o *operation) checkNoneWaits(ctx context.Context, proxies []Proxy) error {
+	seen, err := o.look(ctx)
+	if err != nil {
+		return err
+	}
+	for _, answer := range o.showOnAll(ctx, seen.cluster, namesSetting) {
+		if namesAny(answer.value, proxies) {
+			err = errors.Join(err, overridden(answer))
+		}
+	}
+	return err
+}
