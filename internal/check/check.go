@@ -44,6 +44,7 @@ var topics = []topic{
 	{"slot", checkSlot},
 	{"commits", checkCommits},
 	{"tap", checkTap},
+	{"ahead", checkAhead},
 	{"passthrough", checkPassthrough},
 	{"archive", checkArchive},
 }
@@ -59,6 +60,8 @@ type inspection struct {
 	// stored is zero until the proxy has first reached its upstream.
 	stored  wal.Layout
 	servers []*server
+	// flush is how long one takes in data_dir, or zero if that is unknown.
+	flush time.Duration
 	// primary is the server that the proxy would follow, or nil.
 	primary *server
 }

@@ -146,7 +146,9 @@ func checkFlush(in *inspection, dir string, scratch *os.File) {
 	if unix.Statfs(dir, &stat) == nil && (stat.Type == unix.TMPFS_MAGIC || stat.Type == unix.RAMFS_MAGIC) {
 		in.warn("%s is in memory, so acknowledged WAL does not survive a reboot", dir).fix("move data_dir to a disk")
 	}
-	switch median, err := measureFlush(scratch); {
+	median, err := measureFlush(scratch)
+	in.flush = median
+	switch {
 	case err != nil:
 		in.fail("cannot flush in %s: %v", dir, err).fix("repair the disk, or move data_dir")
 	case median > slowFlush:

@@ -65,6 +65,7 @@ func reachTap(ctx context.Context, in *inspection, tap connstring.Host, s *serve
 			fix("correct the tap's wal_dir, or upstream.tap")
 	default:
 		in.ok("the tap at %s reads this cluster's WAL", tap)
+		checkHorizon(ctx, in, tap, s)
 	}
 }
 
