@@ -1,5 +1,6 @@
 // Command demo runs walproxy's main job on loopback: a primary under pgbench,
-// the tap, the proxy as its synchronous standby, and three stock standbys.
+// the tap, the proxy as its synchronous standby, and three stock standbys. It
+// ends by timing commits with and without the proxy.
 package main
 
 import (
@@ -11,13 +12,18 @@ import (
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
-// Scratch space is usually memory. With flushes that cost nothing, early WAL
-// would have nothing to overtake.
-const flushDelay = time.Millisecond
+// Scratch space is usually memory. These delays stand for a primary on a network
+// volume, and a proxy with a local SSD in another zone.
+const (
+	primaryFlush = 2 * time.Millisecond
+	remoteFlush  = 200 * time.Microsecond
+	roundTrip    = time.Millisecond
+)
 
 type cluster struct {
 	bed      *testbed.Bed
 	primary  *testbed.Postgres
+	link     *testbed.Link // to the primary
 	proxy    *testbed.Proxy
 	standbys []*testbed.Postgres
 }
@@ -34,10 +40,9 @@ func main() {
 		c := start(bed)
 		c.load(*seconds)
 		c.compare()
+		c.race()
 		if *keep {
 			c.printHowToConnect()
-		} else {
-			step("Cleaning up; make demo KEEP=1 leaves it running")
 		}
 	})
 	if !succeeded {
@@ -48,11 +53,15 @@ func main() {
 func step(format string, args ...any) { fmt.Printf("\n== "+format+"\n", args...) }
 
 func start(bed *testbed.Bed) *cluster {
-	step("Starting PostgreSQL %d, the tap and the proxy, on disks that take %v to flush", bed.Version(), flushDelay)
+	step("Starting PostgreSQL %d, the tap, and the proxy with upstream.acknowledge: ahead", bed.Version())
+	fmt.Printf("   A flush takes %v on the primary and %v on the proxy, and a round trip %v.\n\n",
+		primaryFlush, remoteFlush, roundTrip)
 	c := &cluster{bed: bed}
-	c.primary = bed.Primary("primary", testbed.On(bed.Disk("primary", flushDelay)))
+	c.primary = bed.Primary("primary", testbed.On(bed.Disk("primary", primaryFlush)))
+	c.link = bed.Link(c.primary, roundTrip)
 	tap := bed.Tap("tap", c.primary)
-	c.proxy = bed.Proxy("walproxy", c.primary, testbed.WithTap(tap), testbed.On(bed.Disk("proxy", flushDelay)))
+	c.proxy = bed.Proxy("walproxy", c.link, testbed.WithTap(bed.Link(tap, roundTrip)), testbed.Ahead(),
+		testbed.On(bed.Disk("proxy", remoteFlush)))
 	c.primary.MakeSynchronous(c.proxy.Name)
 	table([]any{"primary", c.primary.Addr()}, []any{"tap", tap.Addr()}, []any{"proxy", c.proxy.Addr()})
 
