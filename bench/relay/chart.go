@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"html"
+	"strings"
 )
 
 // chart is horizontal bars in titled groups, under headings. Each heading has its own scale.
@@ -54,7 +55,7 @@ func (c *chart) svg() []byte {
 				y += line
 				colour := "#9aa5b1"
 				length := int(longest * b.value / most)
-				if b.label == "walproxy" {
+				if strings.HasPrefix(b.label, "walproxy") {
 					colour = "#1f6fb2"
 				}
 				text(left-8, ` text-anchor="end"`, b.label)

@@ -1,152 +1,122 @@
 package main
 
 import (
+	"flag"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/walproxy/walproxy/internal/testing/benchkit"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
-// bulkScript writes 256 kB of WAL that waits for no standby.
-const bulkScript = `set synchronous_commit = off;
-	select pg_logical_emit_message(true, 'bench', repeat('0123456789abcdef', 16384))`
+var onlyWork = flag.String("work", "", "run only the commit cases whose description has this `text`")
+
+// load is a second script, run so many times a second.
+type load struct {
+	name, script string
+	rate         int
+}
+
+var (
+	// bulk writes WAL that waits for no standby, 256 kB at a time.
+	bulk = load{"beside 20 MB/s of bulk WAL", `set synchronous_commit = off;
+		select pg_logical_emit_message(true, 'bench', repeat('0123456789abcdef', 16384))`, 80}
+	switches = load{"2 segment switches a second", "select pg_switch_wal()", 2}
+)
 
 type commitCase struct {
-	flush, roundTrip time.Duration
-	clients          int
-	// beside is a second load, so many times a second.
-	besideName, besideScript string
-	besideRate               int
+	primaryFlush, remoteFlush, roundTrip time.Duration
+	clients                              int
+	// rate is commits a second, or zero for as many as the clients can make.
+	rate             int
+	remoteWrite, tls bool
+	beside           load
+}
+
+const ms = time.Millisecond
+
+var commitCases = []commitCase{
+	{primaryFlush: ms, roundTrip: ms, clients: 1},
+	{primaryFlush: 2 * ms, remoteFlush: ms / 5, roundTrip: ms, clients: 1},
+	{primaryFlush: ms, remoteFlush: ms, roundTrip: ms, clients: 1, remoteWrite: true},
+	{primaryFlush: ms, roundTrip: ms, clients: 16, rate: 2000},
+	{primaryFlush: ms, remoteFlush: ms, roundTrip: ms, clients: 32},
+	{primaryFlush: ms, remoteFlush: ms, roundTrip: ms, clients: 1},
+	{clients: 1},
+	{primaryFlush: ms, roundTrip: ms, clients: 1, beside: bulk},
+	{primaryFlush: ms, roundTrip: ms, clients: 1, beside: switches},
+}
+
+func (c commitCase) level() string {
+	if c.remoteWrite {
+		return "remote_write"
+	}
+	return "on"
 }
 
 func (c commitCase) String() string {
-	return fmt.Sprintf("%g ms flush, %g ms round trip, %d client(s)%s",
-		c.flush.Seconds()*1e3, c.roundTrip.Seconds()*1e3, c.clients, c.besideName)
+	parts := []string{
+		fmt.Sprintf("%g, %g, %g ms", c.primaryFlush.Seconds()*1e3, c.remoteFlush.Seconds()*1e3, c.roundTrip.Seconds()*1e3),
+	}
+	if c.remoteWrite {
+		parts = append(parts, c.level())
+	}
+	if c.clients > 1 {
+		parts = append(parts, fmt.Sprint(c.clients, " clients"))
+	}
+	if c.rate > 0 {
+		parts = append(parts, fmt.Sprint(c.rate, " TPS"))
+	}
+	if c.tls {
+		parts = append(parts, "TLS")
+	}
+	if c.beside.name != "" {
+		parts = append(parts, c.beside.name)
+	}
+	return strings.Join(parts, ", ")
 }
 
-var commitCases = []commitCase{
-	{flush: time.Millisecond, roundTrip: time.Millisecond, clients: 1},
-	{flush: time.Millisecond, roundTrip: time.Millisecond, clients: 32},
-	{flush: 2 * time.Millisecond, roundTrip: time.Millisecond / 2, clients: 8},
-	{clients: 1},
-	{time.Millisecond, time.Millisecond, 1, ", beside 20 MB/s of bulk WAL", bulkScript, 80},
-	{time.Millisecond, time.Millisecond, 1, ", 2 segment switches a second", "select pg_switch_wal()", 2},
-}
-
-// side is one way to make commits synchronous.
-type side struct {
-	label, name      string
-	processes        []*testbed.Process
-	median, p99, tps benchkit.Samples
-}
+const delays = "primary flush, remote flush, round trip"
 
 func commitLatency(drawing *chart) {
-	benchkit.Heading("Synchronous commits",
-		"work", "standby", "median µs", "spread", "p99 µs", "TPS", "speed-up", "floor µs")
-	var notes []string
+	benchkit.Heading("Synchronous commits: median µs (p99)", delays, "local", "stock standby", "pg_receivewal",
+		"confirmed", "ahead", "ahead, × local", "ahead's spread")
+	var costs []string
 	for _, c := range commitCases {
-		benchkit.Run(func(bed *testbed.Bed) { notes = append(notes, c.run(bed, drawing)) })
+		if strings.Contains(c.String(), *onlyWork) {
+			benchkit.Run(func(bed *testbed.Bed) { costs = append(costs, c.run(bed, drawing)) })
+		}
 	}
-	benchkit.Heading("The tap, in the same turns",
-		"work", "state at the end", "CPU, as a share of the walsender's", "peak resident MB")
-	for _, note := range notes {
-		benchkit.Row("%s", note)
+	benchkit.Heading("With ahead, in the same turns", delays,
+		"TPS", "stock standby's TPS", "the tap's CPU, × its walsender's", "the tap's peak resident MB")
+	for _, cost := range costs {
+		benchkit.Row("%s", cost)
 	}
 }
 
-// run prints the case's rows, and returns one about the tap.
+// run prints the case's latencies, and returns a row for the second table.
 func (c commitCase) run(bed *testbed.Bed, drawing *chart) string {
-	disk := func(name string) testbed.Option {
-		if c.flush == 0 { // even an instant Disk costs a trip through its helper
-			return testbed.SetAll(nil)
-		}
-		return testbed.On(bed.Disk(name+"-disk", c.flush))
-	}
-	primary := bed.Primary("primary", disk("primary"), testbed.Set("max_connections", 60),
-		testbed.Set("max_wal_size", "8GB"))
-	link := bed.Link(primary, c.roundTrip)
-	stock := bed.Standby("stock", link, disk("stock"), testbed.Data(bed.BaseBackup("stock", primary)),
-		testbed.Stopped())
-	receiver := bed.ReceiveWAL("receiver", link, disk("receiver"), testbed.Args("--synchronous"), testbed.Stopped())
-	tap := bed.Tap("tap", primary, testbed.Stopped())
-	proxy := bed.Proxy("proxy", link, disk("proxy"), testbed.Set("upstream.tap", bed.Link(tap, c.roundTrip).Addr()),
-		testbed.Stopped())
-	primary.SQL("select pg_create_physical_replication_slot('keep', true)")
-	sides := []*side{
-		{label: "stock standby", name: "stock", processes: []*testbed.Process{stock.Process}},
-		{label: "pg_receivewal --synchronous", name: "receiver", processes: []*testbed.Process{receiver.Process}},
-		{label: "walproxy", name: "proxy", processes: []*testbed.Process{tap.Process, proxy.Process}},
-	}
+	s := newSetting(bed, c)
+	local := s.local()
+	stock := s.stock("stock standby", 1)
+	receiver := s.receiver()
+	confirmed := s.proxies("walproxy, confirmed", 1, "confirmed")
+	ahead := s.proxies("walproxy, ahead", 1, "ahead")
+	s.compare(local, stock, receiver, confirmed, ahead)
 
-	var tapShare benchkit.Samples
-	var tapState string
-	var tapMemory int64
-	for range *rounds {
-		for _, s := range sides {
-			for _, process := range s.processes {
-				process.Start()
-			}
-			primary.MakeSynchronous(s.name)
-			primary.SQL(testbed.Insert)
-			if s.name == "stock" {
-				stock.CatchUp(primary)
-			}
-			walsenders := primary.Walsenders()
-			c.turn(bed, primary, s, func(measure func()) {
-				if s.name != "proxy" {
-					measure()
-					return
-				}
-				tapBefore := testbed.CPUTime(tap.PID())
-				senderBefore := testbed.CPUTime(walsenders...)
-				measure()
-				tapCPU := testbed.CPUTime(tap.PID()) - tapBefore
-				senderCPU := testbed.CPUTime(walsenders...) - senderBefore
-				tapShare.Add(float64(tapCPU) / float64(senderCPU))
-				tapState = proxy.Status().Tap.State
-				tapMemory = max(tapMemory, tap.PeakMemory())
-			})
-			for _, process := range slices.Backward(s.processes) {
-				process.Stop()
-			}
+	benchkit.Row("%s | %s | %s | %s | %s | %s | %.2f | %s", c,
+		local.latency(), stock.latency(), receiver.latency(), confirmed.latency(), ahead.latency(),
+		ahead.median.Median()/local.median.Median(), ahead.median.Spread())
+	if c.beside.script == "" {
+		group := barGroup{title: c.String()}
+		for _, side := range []*side{local, stock, confirmed, ahead} {
+			group.bars = append(group.bars, bar{side.label, side.median.Median()})
 		}
+		drawing.add("Median commit in µs, by "+delays, group)
 	}
-
-	group := barGroup{title: c.String()}
-	for i, s := range sides {
-		work, floor := "", ""
-		if i == 0 {
-			work = c.String()
-			floor = fmt.Sprint((c.flush + c.roundTrip).Microseconds())
-		}
-		median := s.median.Median()
-		speedUp := sides[0].median.Median() / median
-		benchkit.Row("%s | %s | %.0f | %s | %.0f | %.0f | %.2fx | %s",
-			work, s.label, median, s.median.Spread(), s.p99.Median(), s.tps.Median(), speedUp, floor)
-		group.bars = append(group.bars, bar{s.label, median})
-	}
-	if c.besideScript == "" {
-		drawing.add("Median commit latency, µs", group)
-	}
-	return fmt.Sprintf("%s | %s | %.2f | %d", c, tapState, tapShare.Median(), tapMemory>>20)
+	return fmt.Sprintf("%s | %.0f | %.0f | %.2f | %d", c, ahead.tps.Median(), stock.tps.Median(),
+		ahead.tapCPU.Median()/ahead.walsenderCPU.Median(), ahead.tapMemory>>20)
 }
 
-// turn warms up, and then has around run the measurement.
-func (c commitCase) turn(bed *testbed.Bed, primary *testbed.Postgres, s *side, around func(measure func())) {
-	if c.besideScript != "" {
-		load := bed.Spawn(unique("beside"), []string{
-			"pgbench", "--no-vacuum", "--time=3600", fmt.Sprint("--rate=", c.besideRate), "--random-seed=1",
-			"--file", bed.WriteFile("beside.sql", c.besideScript), primary.SuperuserConninfo(),
-		})
-		defer load.Kill()
-	}
-	primary.Measure(testbed.Insert, c.clients, 1)
-	around(func() {
-		m := primary.Measure(testbed.Insert, c.clients, *seconds)
-		s.median.AddMicroseconds(m.Percentile(50))
-		s.p99.AddMicroseconds(m.Percentile(99))
-		s.tps.Add(m.TPS())
-	})
-}
+func (s *side) latency() string { return fmt.Sprintf("%.0f (%.0f)", s.median.Median(), s.p99.Median()) }

@@ -19,10 +19,13 @@ var (
 )
 
 func main() {
-	wanted := benchkit.Parse("commit", "fanout", "scale", "directio")
+	wanted := benchkit.Parse("commit", "group", "fanout", "scale", "directio")
 	var drawing chart
 	if wanted("commit") {
 		commitLatency(&drawing)
+	}
+	if wanted("group") {
+		groups()
 	}
 	if wanted("fanout") {
 		benchkit.Run(func(bed *testbed.Bed) { fanOut(bed, &drawing) })
