@@ -7,6 +7,7 @@
 // it, and none knows Server:
 //
 //	console, session  answer admins, and clients that take the proxy for PostgreSQL
+//	member            is a member of Patroni's cluster, for others to follow
 //	follow            chooses the upstream, streams from it and its tap, and learns
 //	ack               acknowledges, and sends feedback
 //	fanout            sends WAL to clients, and takes their reports
@@ -47,6 +48,8 @@
 //	3  buffer.Log.Run: the mark, the segment files, and warming the ring
 //	1  retention
 //	1  archiving.Archive.Run, with the archiver's own uploads
+//	1  slots.Table.Share, and one for each proxy of the group
+//	2  with patroni.etcd3: member.Member.Run, and ServeAPI, which does not wait for a log
 //
 // An attempt adds one that watches the other hosts, one for each probe, and one
 // that connects to the tap. The upstream connection and the tap's each have four

@@ -69,7 +69,7 @@ func collectSlots(m *metrics.Scrape, slots []status.Slot) {
 			continue
 		}
 		var idle time.Duration
-		if !slot.Active {
+		if !slot.Active && slot.ActiveOn == "" {
 			idle = time.Since(slot.InactiveSince)
 		}
 		holdsVacuum := slot.Xmin != 0 || slot.CatalogXmin != 0

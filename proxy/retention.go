@@ -44,6 +44,10 @@ type retention struct {
 
 // run works until ctx ends. It fails only when a flush has.
 func (r *retention) run(ctx context.Context, log *store.Log) error {
+	select { // the group may have made slots while this proxy was down
+	case <-r.slots.Asked():
+	case <-ctx.Done():
+	}
 	for backoff.Sleep(ctx, choreInterval) {
 		if err := r.step(log); err != nil {
 			return err

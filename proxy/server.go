@@ -22,6 +22,7 @@ import (
 	"github.com/walproxy/walproxy/proxy/internal/console"
 	"github.com/walproxy/walproxy/proxy/internal/fanout"
 	"github.com/walproxy/walproxy/proxy/internal/follow"
+	"github.com/walproxy/walproxy/proxy/internal/member"
 	"github.com/walproxy/walproxy/proxy/internal/roster"
 	"github.com/walproxy/walproxy/proxy/internal/session"
 	"github.com/walproxy/walproxy/proxy/internal/settings"
@@ -48,6 +49,7 @@ type Server struct {
 	acker    *ack.Acker
 	feedback *ack.Feedback
 	follower *follow.Follower
+	member   *member.Member
 	lookout  *lookout
 	sessions *session.Handler
 	console  *console.Console
@@ -80,6 +82,7 @@ func (s *Server) wire() {
 	s.acker = ack.New(s.settings, s.store, s.clients, s.logger)
 	s.feedback = ack.NewFeedback(s.acker, s.slots, s.clients)
 	s.follower = follow.New(s.settings, s.store, s.slots, s.acker, s.logger)
+	s.member = member.New(s.settings, s.store, s.slots, s.follower.Status, s.logger)
 	s.lookout = newLookout(s.settings, s.store, s.follower)
 	s.sessions = &session.Handler{
 		Settings: s.settings,
@@ -174,6 +177,7 @@ func (s *Server) serve(ctx context.Context) error {
 		Ready: s.follower.Settled, Status: func() any { return s.status() }, Collect: s.collect,
 	}
 	group.Go(func() error { return s.daemon.ServeAdmin(ctx, endpoints) })
+	group.Go(func() error { return s.member.ServeAPI(ctx) })
 	for _, run := range []func(context.Context){
 		s.roster.Run, s.follower.Run, s.clients.Run, s.feedback.Run, s.limitOutage, s.lookout.run,
 	} {
@@ -184,8 +188,11 @@ func (s *Server) serve(ctx context.Context) error {
 	}
 	retention := &retention{settings: s.settings, slots: s.slots, archive: s.archive, logger: s.logger}
 	group.Go(func() error { return s.store.Run(ctx) })
-	group.Go(func() error { return s.store.WithLog(ctx, retention.run) })
-	group.Go(func() error { return s.store.WithLog(ctx, s.archive.Run) })
+	for _, run := range []func(context.Context, *store.Log) error{
+		retention.run, s.archive.Run, s.slots.Share, s.member.Run,
+	} {
+		group.Go(func() error { return s.store.WithLog(ctx, run) })
+	}
 	return group.Wait()
 }
 

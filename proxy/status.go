@@ -39,6 +39,9 @@ func (s *Server) ownStatus() status.Proxy {
 		doc.Clients = append(doc.Clients, client.Status())
 	}
 	doc.Upstream.ApplicationName = s.settings.Get().Upstream.ApplicationName
+	if err := s.member.Trouble(); err != nil {
+		doc.MemberError = err.Error()
+	}
 	doc.Refusals = s.sessions.Refusals.Stuck(doc.Clients, time.Now())
 	doc.Disk.FreeBytes, doc.Disk.SizeBytes, _ = s.store.Dir.Space() // the rest is worth showing without
 	if log, err := s.store.Log(); err == nil {

@@ -17,7 +17,8 @@ func TestExampleLoads(t *testing.T) {
 
 func TestReferenceHasEveryKey(t *testing.T) {
 	access := Access{Users: []User{{}}}
-	for _, file := range []any{&Run{Access: access, Archive: Archive{S3: &S3{}}}, &Tap{Access: access}} {
+	run := &Run{Access: access, Patroni: Patroni{Etcd3: &Etcd3{}}, Archive: Archive{S3: &S3{}}}
+	for _, file := range []any{run, &Tap{Access: access}} {
 		for _, key := range configfile.Keys(file) {
 			requireRow(t, "configuration.md", key)
 		}

@@ -16,6 +16,7 @@ type Patroni struct {
 	CAFile       string `yaml:"ca_file" format:"path" reload:"true"`
 	CertFile     string `yaml:"cert_file" format:"path" reload:"true"`
 	KeyFile      string `yaml:"key_file" format:"path" reload:"true"`
+	Etcd3        *Etcd3 `yaml:"etcd3"`
 }
 
 // Enabled reports whether there is a Patroni to ask.
@@ -36,20 +37,21 @@ func (p *Patroni) Validate(s configfile.Section) error {
 	if !p.Enabled() && p.User+p.CAFile+p.CertFile != "" {
 		return s.At("urls").Errorf("is required by the other patroni keys")
 	}
-	return p.readLogin(s)
+	return readLogin(s, p.User, &p.Password, p.PasswordFile)
 }
 
-func (p *Patroni) readLogin(s configfile.Section) (err error) {
-	if p.PasswordFile != "" {
-		if p.Password != "" {
+// readLogin fills password from passwordFile, if that is given.
+func readLogin(s configfile.Section, user string, password *Secret, passwordFile string) (err error) {
+	if passwordFile != "" {
+		if *password != "" {
 			return s.At("password_file").Errorf("give either password or password_file, not both")
 		}
-		p.Password, err = readPasswordFile(s.At("password_file"), p.PasswordFile)
+		*password, err = readPasswordFile(s.At("password_file"), passwordFile)
 		if err != nil {
 			return err
 		}
 	}
-	if (p.User == "") != (p.Password == "") {
+	if (user == "") != (*password == "") {
 		return s.At("user").Errorf("a user and a password go together")
 	}
 	return nil

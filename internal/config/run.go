@@ -45,10 +45,13 @@ func (r *Run) Settings() []Setting {
 // Common returns the sections that every daemon has.
 func (r Run) Common() (Log, Admin) { return r.Log, r.Admin }
 
-// Validate checks the quorum, and the access keys that a Run has inline.
+// Validate checks the quorum, the keys that a member of Patroni's needs, and the access keys that a Run has inline.
 func (r *Run) Validate(s configfile.Section) error {
 	if _, err := quorum.Parse(r.SynchronousStandbyNames); err != nil {
 		return s.At("synchronous_standby_names").Errorf("%w", err)
+	}
+	if err := r.checkMember(s); err != nil {
+		return err
 	}
 	return r.Access.Validate(s)
 }

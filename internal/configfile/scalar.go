@@ -33,7 +33,7 @@ func setScalar(target reflect.Value, tag reflect.StructTag, text string) (err er
 	case *Size:
 		*value, err = ParseSize(word)
 	case *time.Duration:
-		*value, err = parseDuration(word)
+		*value, err = ParseDuration(word)
 	case *wal.LSN:
 		*value, err = parseLSN(word)
 	case *netip.Prefix:

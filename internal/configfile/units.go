@@ -64,7 +64,8 @@ func ParseSize(text string) (Size, error) {
 	return Size(size), err
 }
 
-func parseDuration(text string) (time.Duration, error) {
+// ParseDuration reads a time with its unit, in the spelling of PostgreSQL or of Go.
+func ParseDuration(text string) (time.Duration, error) {
 	text = strings.ToLower(text)
 	if text == "off" || text == "0" {
 		return 0, nil

@@ -32,8 +32,13 @@ func (d *Daemon[Kind]) ServeAdmin(ctx context.Context, endpoints Endpoints) erro
 	if err != nil {
 		return fmt.Errorf("admin.listen: %w", err)
 	}
+	return ServeHTTP(ctx, listener, d.handler(endpoints), d.Logger)
+}
+
+// ServeHTTP answers until ctx ends, with limits on each request.
+func ServeHTTP(ctx context.Context, listener net.Listener, handler http.Handler, logger *zap.Logger) error {
 	server := &http.Server{
-		Handler: d.handler(endpoints), ErrorLog: zap.NewStdLog(d.Logger), MaxHeaderBytes: 16 << 10,
+		Handler: handler, ErrorLog: zap.NewStdLog(logger), MaxHeaderBytes: 16 << 10,
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()

@@ -71,6 +71,7 @@ func ownProblems(doc status.Proxy) []status.Problem {
 	l.addQuorum(doc.Quorum)
 	l.addClients(doc)
 	l.addArchive(doc.Archive)
+	l.addMember(doc)
 	l.addTap(doc)
 	l.addReload(doc.Reload)
 	return l.problems
@@ -149,6 +150,13 @@ func (l *list) addArchive(archive *status.Archive) {
 	}
 	for _, fault := range archive.Corrupt {
 		l.warn("archive", "archive: %s", fault).fix("take a new base backup")
+	}
+}
+
+func (l *list) addMember(doc status.Proxy) {
+	if doc.MemberError != "" && doc.Upstream.State == status.Streaming {
+		l.warn("member", "Patroni's members cannot follow this proxy: %s", doc.MemberError).
+			fix("see that etcd is up, and that patroni.etcd3 matches Patroni's own file")
 	}
 }
 

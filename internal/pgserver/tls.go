@@ -52,6 +52,14 @@ func (p *Policy) loadTLS(files config.TLS) error {
 	return nil
 }
 
+// Certificate returns the one that tls.cert_file names.
+func (p *Policy) Certificate() (*tls.Certificate, error) {
+	if p.tls == nil {
+		return nil, errors.New("tls.cert_file is not set")
+	}
+	return &p.tls.Certificates[0], nil
+}
+
 func (l *login) offersTLS() bool { return l.policy.tls != nil && !l.conn.Local }
 
 func (l *login) startNegotiatedTLS() error {

@@ -111,6 +111,8 @@ func Slots(list []status.Slot, now time.Time) string {
 			state = "temporary"
 		case slot.Active:
 			state = "active"
+		case slot.ActiveOn != "":
+			state = "active on " + slot.ActiveOn
 		}
 		rows = append(rows, []string{
 			slot.Name, state, UnlessZero(slot.Restart), size(int64(slot.RetainedBytes)),

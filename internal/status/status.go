@@ -71,6 +71,8 @@ type Proxy struct {
 	// Learner is set while a new log counts in no handover, and Learning says what it waits for.
 	Learner  bool   `json:"learner"`
 	Learning string `json:"learning"`
+	// MemberError says why a proxy with patroni.etcd3 is not renewing its member key.
+	MemberError string `json:"member_error"`
 
 	Upstream Upstream  `json:"upstream"`
 	Tap      Tap       `json:"tap"`
@@ -207,6 +209,7 @@ type Slot struct {
 	Restart       LSN       `json:"restart_lsn"`
 	RetainedBytes uint64    `json:"retained_bytes"`
 	Active        bool      `json:"active"`
+	ActiveOn      string    `json:"active_on"` // another proxy of the group
 	Temporary     bool      `json:"temporary"`
 	Invalidated   bool      `json:"invalidated"`
 	Xmin          uint64    `json:"xmin"`

@@ -54,6 +54,8 @@ func (c *Console) commands(lingering context.Context) []command {
 			"Lift a handover's fence; with FORCE, drop released WAL or accept lost commits"},
 		{"REVOKE", "", c.revoke,
 			"Send the held tail to nobody from now on; for walproxy handover"},
+		{"SHARE SLOTS", "slots", c.withLog(c.shareSlots),
+			"Merge another proxy's slots with these, and return them; for the proxies of a group"},
 		{"SHOW CLIENTS", "", view(c.showClients),
 			"The clients that are streaming"},
 		{"SHOW CONFIG", "", view(c.showConfig),

@@ -55,6 +55,7 @@ func (c *Console) Serve(ctx context.Context, conn *pgserver.Conn) error {
 	if err := conn.Ready(c.parameters()); err != nil {
 		return pgserver.SendFailed(err)
 	}
+	conn.SetMessageLimit(slots.MaxLetter)
 	// What a command leaves behind lasts until the next command, or the connection's end.
 	endLingering := func() {}
 	defer func() { endLingering() }()

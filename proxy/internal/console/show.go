@@ -62,6 +62,7 @@ func describeSlot(slot status.Slot) record {
 		{"xmin", transactionID(slot.Xmin)},
 		{"catalog_xmin", transactionID(slot.CatalogXmin)},
 		{"inactive_since", slot.InactiveSince},
+		{"active_on", nullable{slot.ActiveOn, slot.ActiveOn == ""}},
 	}
 }
 

@@ -64,6 +64,14 @@ func (c *Console) dropSlot(_ context.Context, arguments []string) (table, error)
 	return table{}, nil
 }
 
+func (c *Console) shareSlots(_ context.Context, log *store.Log, arguments []string) (table, error) {
+	reply, err := c.Slots.Answer(log, arguments[0])
+	if err != nil {
+		return table{}, pgserver.Errorf(pgerrcode.InvalidParameterValue, "%v", err)
+	}
+	return oneRow(record{{"slots", reply}}), nil
+}
+
 // editSlot runs edit once the proxy is ready, logs that it is done, and returns the slot's row.
 func (c *Console) editSlot(name, done string, edit func(*store.Log) error) (table, error) {
 	if err := c.Ready(); err != nil {

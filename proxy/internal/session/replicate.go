@@ -37,6 +37,7 @@ func (s *session) startReplication(ctx context.Context, command protocol.Command
 	}
 	if hasWAL {
 		if err := s.Clients.Serve(ctx, request); err != nil {
+			s.detours.note(s.asker(), request.Start, err)
 			return err
 		}
 	}

@@ -39,6 +39,8 @@ type Handler struct {
 	Upstream Upstream
 	Logger   *zap.Logger
 	Refusals Refusals
+
+	detours detours
 }
 
 // session is a client's physical replication connection. Its state belongs to
@@ -89,7 +91,7 @@ func (s *session) query(ctx context.Context, text string) error {
 	if !pgserver.IsHangUp(err) && ctx.Err() == nil {
 		s.logger.Warn("a client's command failed", zap.String("command", string(command.Verb)), zap.Error(err))
 		if command.Verb == protocol.StartReplication {
-			s.Refusals.note(askerAt(s.conn.ApplicationName(), s.conn.Address()), err, time.Now())
+			s.Refusals.note(s.asker(), err, time.Now())
 		}
 	}
 	return err
@@ -99,7 +101,7 @@ func (s *session) query(ctx context.Context, text string) error {
 // looks like a standby, so target_session_attrs=read-write passes it over.
 func (s *session) reportedParameters() map[string]string {
 	readOnly := "off"
-	if s.Upstream.Outage() > 0 && !s.isGranted() {
+	if (s.Upstream.Outage() > 0 || s.isBetterOffElsewhere()) && !s.isGranted() {
 		readOnly = "on"
 	}
 	parameters := s.Store.Cluster().Reported()
@@ -117,6 +119,8 @@ func (s *session) reportedParameters() map[string]string {
 	})
 	return parameters
 }
+
+func (s *session) asker() asker { return askerAt(s.conn.ApplicationName(), s.conn.Address()) }
 
 // isGranted reports that a handover has released the held tail to this client.
 func (s *session) isGranted() bool { return s.Clients.IsGranted(s.conn.ApplicationName()) }

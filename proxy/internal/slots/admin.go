@@ -50,12 +50,7 @@ func (t *Table) Advance(log *store.Log, name string, at wal.LSN) error {
 // keep less, so it is safe to repeat, and safe if the name is some other client's.
 func (t *Table) Import(log *store.Log, name string, at wal.LSN, xmins Xmins) error {
 	return t.edit(name, func(r *record, _ bool) error {
-		if Older(xmins.Xmin, r.Xmin) {
-			r.Xmin = xmins.Xmin
-		}
-		if Older(xmins.CatalogXmin, r.CatalogXmin) {
-			r.CatalogXmin = xmins.CatalogXmin
-		}
+		r.cover(xmins)
 		if !Older(uint64(at), uint64(r.Restart)) {
 			return nil
 		}
@@ -80,6 +75,7 @@ func (t *Table) edit(name string, change func(r *record, exists bool) error) err
 	if err := protocol.CheckSlotName(name); err != nil {
 		return err
 	}
+	t.links.sync()
 	undo, err := t.editInMemory(name, change)
 	if err != nil {
 		return err
@@ -95,7 +91,7 @@ func (t *Table) editInMemory(name string, change func(r *record, exists bool) er
 	if !exists {
 		s = &slot{record: record{Name: name, IdleSince: time.Now()}}
 	}
-	if s.owner != 0 {
+	if s.owner != 0 || s.activeOn != "" {
 		return nil, errActive(s)
 	}
 	before := s.record
@@ -115,13 +111,16 @@ func (t *Table) editInMemory(name string, change func(r *record, exists bool) er
 		case exists:
 			s.setNeeds(before)
 		default:
-			delete(t.slots, name)
+			t.forget(name)
 		}
 	}, nil
 }
 
-func (r *record) setNeeds(from record) {
-	r.Restart = from.Restart
-	r.Invalidated = from.Invalidated
-	r.Xmins = from.Xmins
+func (s *slot) setNeeds(from record) {
+	s.news.any = s.news.any || from != s.record
+	s.news.position = s.news.position || from.Restart != s.Restart
+	s.Restart = from.Restart
+	s.Invalidated = from.Invalidated
+	s.Xmins = from.Xmins
+	s.ForMember = from.ForMember
 }

@@ -24,6 +24,7 @@ func (t *Table) Claim(name string, by uint32) (*Claim, error) {
 		s.owner = by
 		s.freed = make(chan struct{})
 		s.IdleSince = time.Time{}
+		t.links.wake()
 	case s.owner != by:
 		return nil, errActive(s)
 	}
@@ -39,6 +40,7 @@ func (c *Claim) Close() {
 	defer c.table.mu.Unlock()
 	if !c.slot.temporary {
 		c.slot.free()
+		c.table.links.wake()
 	}
 }
 
@@ -47,10 +49,16 @@ func (c *Claim) Close() {
 func (c *Claim) Flushed(at, oldestKept wal.LSN) {
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
-	if at >= oldestKept {
-		c.slot.Restart = at
-		c.slot.Invalidated = false
+	if at < oldestKept {
+		return
 	}
+	if Older(uint64(at), uint64(c.slot.Restart)) && !c.slot.temporary {
+		c.table.links.wake()
+	}
+	c.slot.Restart = at
+	c.slot.Invalidated = false
+	c.slot.news.any = true
+	c.slot.news.position = true
 }
 
 // SetXmins takes the client's feedback. Xmins that keep more are stored at once:
@@ -59,6 +67,7 @@ func (c *Claim) SetXmins(xmins Xmins) error {
 	c.table.mu.Lock()
 	keepsMore := xmins.KeepsMoreThan(c.slot.Xmins)
 	c.slot.Xmins = xmins
+	c.slot.news.any = true
 	c.table.mu.Unlock()
 	if !keepsMore {
 		return nil
@@ -67,5 +76,6 @@ func (c *Claim) SetXmins(xmins Xmins) error {
 	if c.slot.temporary {
 		return nil
 	}
+	c.table.links.wake()
 	return c.table.Save()
 }

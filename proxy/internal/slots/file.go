@@ -1,10 +1,13 @@
 package slots
 
 import (
+	"errors"
+	"io/fs"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgerrcode"
+	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/pgserver"
@@ -12,13 +15,20 @@ import (
 
 const (
 	slotsFile = "slots"
+	// ledgerFile is written first, so that the slots never claim to be shared in a ledger that lacks them.
+	ledgerFile = "group-slots"
 	// reserveFile keeps room to store the slots. Only they can free a full disk, by letting go of WAL.
 	reserveFile = "reserve"
 	reserveSize = 512 << 10
 )
 
 // CreateFile comes before a new log, so that from then on a missing file is damage.
-func (t *Table) CreateFile() error { return disk.WriteRecord(t.store.Dir, slotsFile, []record{}) }
+func (t *Table) CreateFile() error {
+	if err := t.store.Dir.Remove(ledgerFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return disk.WriteRecord(t.store.Dir, slotsFile, []record{})
+}
 
 // Load reads the file, once the store is open and before any other use.
 func (t *Table) Load() error {
@@ -28,7 +38,14 @@ func (t *Table) Load() error {
 	if err := disk.ReadRecord(t.store.Dir, slotsFile, &t.stored); err != nil {
 		return err
 	}
+	hasLedger, err := t.loadLedger()
+	if err != nil {
+		return err
+	}
 	for _, r := range t.stored {
+		if !hasLedger {
+			r.Shared = ""
+		}
 		if r.IdleSince.IsZero() {
 			r.IdleSince = time.Now()
 		}
@@ -37,47 +54,88 @@ func (t *Table) Load() error {
 	return nil
 }
 
+// loadLedger does without a damaged file: the slots are then shared anew, and the group tells of the rest.
+func (t *Table) loadLedger() (found bool, err error) {
+	exists, err := disk.Exists(t.store.Dir, ledgerFile)
+	if err != nil || !exists {
+		return false, err
+	}
+	stored := newLedger()
+	err = disk.ReadRecord(t.store.Dir, ledgerFile, &stored)
+	if disk.IsDamage(err) {
+		t.logger.Warn("slots that the group has lately dropped may come back", zap.Error(err))
+		return false, nil
+	}
+	t.storedLedger = stored
+	t.ledger = stored.clone()
+	return true, err
+}
+
+// contents are what the files are to hold. The ledger is nil if its file is up to date.
+type contents struct {
+	durable []record
+	ledger  *ledger
+}
+
 // Save stores the durable slots if they have changed. After a failed flush it fails for good.
 func (t *Table) Save() error {
 	t.saveMu.Lock()
 	defer t.saveMu.Unlock()
-	durable, changed, err := t.snapshot()
+	next, changed, err := t.snapshot()
 	if err != nil || !changed {
 		return err
 	}
-	err = t.write(durable)
+	err = t.write(next)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err == nil {
-		t.stored = durable
-	} else if disk.IsFailedSync(err) {
+	if disk.IsFailedSync(err) {
 		t.failed = err
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	t.stored = next.durable
+	if next.ledger != nil {
+		t.storedLedger = *next.ledger
+	}
+	return nil
 }
 
-func (t *Table) snapshot() (durable []record, changed bool, err error) {
+func (t *Table) snapshot() (next contents, changed bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	durable = []record{}
+	t.publish()
+	next.durable = []record{}
 	for _, s := range t.sorted() {
 		if !s.temporary {
-			durable = append(durable, s.record)
+			next.durable = append(next.durable, s.record)
 		}
 	}
-	return durable, !slices.Equal(durable, t.stored), t.failed
+	if !t.ledger.equal(t.storedLedger) {
+		next.ledger = new(t.ledger.clone())
+	}
+	return next, next.ledger != nil || !slices.Equal(next.durable, t.stored), t.failed
+}
+
+func (c contents) writeTo(dir disk.FS) error {
+	if c.ledger != nil {
+		if err := disk.WriteRecord(dir, ledgerFile, c.ledger); err != nil {
+			return err
+		}
+	}
+	return disk.WriteRecord(dir, slotsFile, c.durable)
 }
 
 // write needs saveMu.
-func (t *Table) write(durable []record) error {
+func (t *Table) write(next contents) error {
 	dir := t.store.Dir
-	err := disk.WriteRecord(dir, slotsFile, durable)
+	err := next.writeTo(dir)
 	if disk.IsFull(err) {
 		if dir.Remove(reserveFile) != nil {
 			return err
 		}
 		t.hasReserve = false
-		return disk.WriteRecord(dir, slotsFile, durable)
+		return next.writeTo(dir)
 	}
 	if err == nil && !t.hasReserve { // tried again with each write until there is room
 		t.hasReserve = disk.WriteFile(dir, reserveFile, make([]byte, reserveSize)) == nil
@@ -85,10 +143,11 @@ func (t *Table) write(durable []record) error {
 	return err
 }
 
-// saveOrUndo calls undo, under mu, if a change cannot be stored.
+// saveOrUndo stores a change and tells the group. It calls undo, under mu, if the change cannot be stored.
 func (t *Table) saveOrUndo(undo func()) error {
 	err := t.Save()
 	if err == nil {
+		t.links.sync()
 		return nil
 	}
 	t.mu.Lock()

@@ -46,11 +46,17 @@ func (t *Table) InvalidateBelow(at wal.LSN) []string {
 		if s.Restart == 0 || s.Restart >= at {
 			return false
 		}
-		s.Restart = 0
-		s.Invalidated = true
-		s.Xmins = Xmins{}
+		s.invalidate()
 		return true
 	})
+}
+
+// invalidate gives up on this proxy's copy. Another may have more room.
+func (s *slot) invalidate() {
+	s.Restart = 0
+	s.Invalidated = true
+	s.Xmins = Xmins{}
+	s.news = news{}
 }
 
 // ExpireXmins clears the xmins of slots that have been idle for slots.xmin_timeout, and returns their names.
@@ -61,7 +67,7 @@ func (t *Table) ExpireXmins() []string {
 	}
 	now := time.Now()
 	return t.alter(func(s *slot) bool {
-		if s.owner != 0 || s.Xmins == (Xmins{}) || now.Sub(s.IdleSince) < timeout {
+		if s.owner != 0 || s.activeOn != "" || s.Xmins == (Xmins{}) || now.Sub(s.IdleSince) < timeout {
 			return false
 		}
 		s.Xmins = Xmins{}

@@ -2,15 +2,22 @@
 //
 // Creating and dropping a slot are durable at once. Positions are stored
 // lazily, so retention and feedback go by the stored slots as well as the live ones.
+//
+// In a group, every proxy has a copy of each durable slot. The proxies exchange
+// ledgers (links.go, exchange.go), merge them (ledger.go), and make their tables
+// agree with the result (copies.go). None leads, and none is needed by another.
 package slots
 
 import (
+	"crypto/rand"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgerrcode"
+	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/status"
@@ -29,6 +36,10 @@ type record struct {
 	Xmins
 	// IdleSince is zero while a client has the slot.
 	IdleSince time.Time `json:"idle_since,omitzero"`
+	// ForMember is set on a slot that lasts only while a member of Patroni's follows a proxy.
+	ForMember bool `json:"for_member,omitzero"`
+	// Shared is the stamp of the holds that the slot last agreed with. It is empty if the group has yet to hear of it.
+	Shared string `json:"shared,omitzero"`
 }
 
 type slot struct {
@@ -36,6 +47,8 @@ type slot struct {
 	temporary bool
 	owner     uint32        // the connection that has it, or zero
 	freed     chan struct{} // closed when the owner lets go
+	news      news
+	activeOn  string // another proxy on which it has a client
 }
 
 // free needs Table.mu.
@@ -51,7 +64,15 @@ func (s *slot) free() {
 type Table struct {
 	settings     *settings.Live
 	store        *store.Store
+	logger       *zap.Logger
 	xminsChanged event.Event
+
+	// writer names this run of the proxy in the ledger. Later runs tend to sort later.
+	writer    string
+	links     links
+	reloaded  event.Signal
+	asked     chan struct{}
+	markAsked func()
 
 	// saveMu is held to write the file, and is taken before mu.
 	saveMu     sync.Mutex
@@ -61,11 +82,27 @@ type Table struct {
 	slots  map[string]*slot
 	stored []record
 	failed error // a failed flush
+
+	ledger, storedLedger ledger
+	serial               uint64
+	peers                map[*link]sender
 }
 
 // New returns an empty table. Load fills it.
 func New(live *settings.Live, dataDir *store.Store) *Table {
-	t := &Table{settings: live, store: dataDir, slots: map[string]*slot{}}
+	t := &Table{
+		settings: live,
+		store:    dataDir,
+		logger:   dataDir.Logger(),
+		writer:   fmt.Sprintf("%09x%.12s", time.Now().Unix(), rand.Text()),
+		reloaded: event.NewSignal(),
+		asked:    make(chan struct{}),
+		slots:    map[string]*slot{},
+		ledger:   newLedger(),
+		peers:    map[*link]sender{},
+	}
+	t.markAsked = sync.OnceFunc(func() { close(t.asked) })
+	live.OnChange(t.reloaded.Wake)
 	dataDir.AfterFork(t.cutBack)
 	return t
 }
@@ -89,6 +126,9 @@ func errMissing(name string) error {
 }
 
 func errActive(s *slot) error {
+	if s.owner == 0 {
+		return pgserver.Errorf(pgerrcode.ObjectInUse, "replication slot %q is active on proxy %q", s.Name, s.activeOn)
+	}
 	return pgserver.Errorf(pgerrcode.ObjectInUse, "replication slot %q is active for PID %d", s.Name, s.owner)
 }
 
@@ -97,7 +137,13 @@ func (t *Table) Add(name string, restart wal.LSN) error {
 	if err := t.insert(&slot{record: record{Name: name, Restart: restart, IdleSince: time.Now()}}); err != nil {
 		return err
 	}
-	return t.saveOrUndo(func() { delete(t.slots, name) })
+	return t.saveOrUndo(func() { t.forget(name) })
+}
+
+// forget removes a durable slot from the group. It needs mu.
+func (t *Table) forget(name string) {
+	delete(t.slots, name)
+	t.ledger.drop(name)
 }
 
 // AddTemporary is Add for a slot that lasts until DropTemporary of its owner.
@@ -130,8 +176,9 @@ func (t *Table) insert(s *slot) error {
 func (t *Table) isFull() bool { return len(t.slots) >= t.settings.Get().Slots.Max }
 
 // Drop removes a slot on behalf of a connection, or of none if by is zero. If
-// another has the slot, the error comes with a channel that closes when that lets go.
+// another has the slot, the error comes with a channel that closes when it is worth trying again.
 func (t *Table) Drop(name string, by uint32) (freed <-chan struct{}, err error) {
+	t.syncUnlessTemporary(name)
 	s, freed, err := t.remove(name, by)
 	if err != nil {
 		return freed, err
@@ -140,7 +187,20 @@ func (t *Table) Drop(name string, by uint32) (freed <-chan struct{}, err error) 
 	if s.temporary {
 		return nil, nil
 	}
-	return nil, t.saveOrUndo(func() { t.slots[name] = s })
+	return nil, t.saveOrUndo(func() {
+		s.Shared = ""
+		t.slots[name] = s
+	})
+}
+
+// syncUnlessTemporary finds out whether the slot has a client on another proxy.
+func (t *Table) syncUnlessTemporary(name string) {
+	t.mu.Lock()
+	isTemporary := t.slots[name] != nil && t.slots[name].temporary
+	t.mu.Unlock()
+	if !isTemporary {
+		t.links.sync()
+	}
 }
 
 func (t *Table) remove(name string, by uint32) (removed *slot, freed <-chan struct{}, err error) {
@@ -153,7 +213,16 @@ func (t *Table) remove(name string, by uint32) (removed *slot, freed <-chan stru
 	if s.owner != 0 && s.owner != by {
 		return nil, s.freed, errActive(s)
 	}
-	delete(t.slots, name)
+	if s.activeOn != "" {
+		later := make(chan struct{})
+		time.AfterFunc(exchangeInterval, func() { close(later) })
+		return nil, later, errActive(s)
+	}
+	if s.temporary {
+		delete(t.slots, name)
+	} else {
+		t.forget(name)
+	}
 	s.free()
 	return s, nil, nil
 }
@@ -218,6 +287,7 @@ func (t *Table) Status() []status.Slot {
 			Name:          s.Name,
 			Restart:       status.LSN(s.Restart),
 			Active:        s.owner != 0,
+			ActiveOn:      s.activeOn,
 			Temporary:     s.temporary,
 			Invalidated:   s.Invalidated,
 			Xmin:          s.Xmin,

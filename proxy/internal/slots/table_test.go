@@ -39,7 +39,7 @@ func (b *bench) claim(name string, by uint32) *Claim {
 
 // afterCrash returns the slots that a restart would find.
 func (b *bench) afterCrash() []status.Slot {
-	again := &Table{store: b.Store, slots: map[string]*slot{}}
+	again := New(b.Settings, b.Store)
 	b.Must(again.Load())
 	return again.Status()
 }

@@ -14,3 +14,13 @@ func Older(id, other uint64) bool { return id != 0 && (other == 0 || id < other)
 func (x Xmins) KeepsMoreThan(other Xmins) bool {
 	return Older(x.Xmin, other.Xmin) || Older(x.CatalogXmin, other.CatalogXmin)
 }
+
+// cover makes x keep all that other does.
+func (x *Xmins) cover(other Xmins) {
+	if Older(other.Xmin, x.Xmin) {
+		x.Xmin = other.Xmin
+	}
+	if Older(other.CatalogXmin, x.CatalogXmin) {
+		x.CatalogXmin = other.CatalogXmin
+	}
+}

@@ -60,6 +60,9 @@ func New(live *settings.Live, logger *zap.Logger) *Store {
 	}
 }
 
+// Logger is for the parts that keep files of their own in the directory.
+func (s *Store) Logger() *zap.Logger { return s.logger }
+
 // Options say how the log is kept.
 func (s *Store) Options() buffer.Options {
 	file := s.settings.Get()
