@@ -7,6 +7,21 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} does not answer"}
+      - alert: WalproxyCommitsHang
+        expr: walproxy_health{verdict="hanging"} == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "Commits hang, as {{ $labels.instance }} sees its group"}
+      # A proxy that is asynchronous on purpose has never been waited for.
+      - alert: WalproxyCommitsUnprotected
+        expr: walproxy_health{verdict="unprotected"} == 1 and ignoring (verdict) max_over_time(walproxy_commits_wait[7d]) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The group of {{ $labels.instance }} no longer protects commits"}
+      - alert: WalproxyAheadContradicted
+        expr: walproxy_ahead_alarm == 1
+        labels: {severity: critical}
+        annotations: {summary: "The upstream contradicted WAL that {{ $labels.instance }} acknowledged ahead"}
       - alert: WalproxyLostCommits
         expr: walproxy_lost_commits > 0
         labels: {severity: critical}
@@ -46,6 +61,26 @@ groups:
         expr: walproxy_archive_corrupt_objects > 0
         labels: {severity: critical}
         annotations: {summary: "The archive of {{ $labels.instance }} has corrupt objects"}
+      - alert: WalproxyGroupDegraded
+        expr: walproxy_health{verdict="degraded"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The group of {{ $labels.instance }} is degraded"}
+      - alert: WalproxyHealthUnknown
+        expr: walproxy_health{verdict="unknown"} == 1 and ignoring (verdict) max_over_time(walproxy_commits_wait[7d]) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} cannot tell whether commits are safe"}
+      - alert: WalproxyPatroniDrift
+        expr: walproxy_patroni_drift == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "The Patroni cluster of {{ $labels.instance }} has left the recipe"}
+      - alert: WalproxyClientRefused
+        expr: walproxy_refused_clients > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} refuses a client again and again"}
       - alert: WalproxyStillLearning
         expr: walproxy_learner == 1
         for: 5m

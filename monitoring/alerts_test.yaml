@@ -259,3 +259,80 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: bad has changed keys that need a restart}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_health{instance="bad", verdict="hanging"}', values: '0 1 1'}
+      - {series: 'walproxy_health{instance="in-handover", verdict="hanging"}', values: '0 0 1'}
+      - {series: 'walproxy_health{instance="good", verdict="sound"}', values: '1 1 1'}
+    alert_rule_test:
+      - alertname: WalproxyCommitsHang
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad, verdict: hanging}
+            exp_annotations: {summary: "Commits hang, as bad sees its group"}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_health{instance="bad", verdict="unprotected"}', values: '0 1x60'}
+      - {series: 'walproxy_commits_wait{instance="bad"}', values: '1 0x60'}
+      - {series: 'walproxy_health{instance="asynchronous", verdict="unprotected"}', values: '1x61'}
+      - {series: 'walproxy_commits_wait{instance="asynchronous"}', values: '0x61'}
+      - {series: 'walproxy_health{instance="good", verdict="unprotected"}', values: '0x61'}
+      - {series: 'walproxy_commits_wait{instance="good"}', values: '1x61'}
+    alert_rule_test:
+      - alertname: WalproxyCommitsUnprotected
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad, verdict: unprotected}
+            exp_annotations: {summary: "The group of bad no longer protects commits"}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_ahead_alarm{instance="bad"}', values: '0 1'}
+      - {series: 'walproxy_ahead_alarm{instance="reloaded"}', values: '1 0'}
+    alert_rule_test:
+      - alertname: WalproxyAheadContradicted
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations: {summary: "The upstream contradicted WAL that bad acknowledged ahead"}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_health{instance="bad", verdict="degraded"}', values: '1x6'}
+      - {series: 'walproxy_health{instance="restarting", verdict="degraded"}', values: '0x4 1 1'}
+    alert_rule_test:
+      - alertname: WalproxyGroupDegraded
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, verdict: degraded}
+            exp_annotations: {summary: "The group of bad is degraded"}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_health{instance="bad", verdict="unknown"}', values: '0 1x5'}
+      - {series: 'walproxy_commits_wait{instance="bad"}', values: '1 0x5'}
+      - {series: 'walproxy_health{instance="far", verdict="unknown"}', values: '1x6'}
+      - {series: 'walproxy_commits_wait{instance="far"}', values: '0x6'}
+    alert_rule_test:
+      - alertname: WalproxyHealthUnknown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, verdict: unknown}
+            exp_annotations: {summary: "bad cannot tell whether commits are safe"}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_patroni_drift{instance="bad"}', values: '1x3'}
+      - {series: 'walproxy_patroni_drift{instance="attaching"}', values: '0x2 1'}
+    alert_rule_test:
+      - alertname: WalproxyPatroniDrift
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: "The Patroni cluster of bad has left the recipe"}
+  - interval: 1m
+    input_series:
+      - {series: 'walproxy_refused_clients{instance="bad"}', values: '2x3'}
+      - {series: 'walproxy_refused_clients{instance="moved-on"}', values: '1 1 0 0'}
+    alert_rule_test:
+      - alertname: WalproxyClientRefused
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: "bad refuses a client again and again"}
