@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"sync"
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/consoleclient"
@@ -31,7 +32,7 @@ type Prospect struct {
 	Identity pgclient.Identity
 	Rule     *quorum.Rule
 	// Reached are the different proxies that have answered, of Named in all.
-	Reached []Contact
+	Reached []*Contact
 	Named   int
 	// ComparesWAL has the proxies and the standby read their WAL. Without it, timelines and positions decide.
 	ComparesWAL bool
@@ -42,6 +43,27 @@ type Contact struct {
 	Host    string
 	Console *consoleclient.Client
 	Report  lineage.Report
+
+	turn sync.Mutex
+}
+
+// inTurn lets several Prospects share a console, and has each ask a question only once.
+func inTurn[Question comparable, Answer any](
+	c *Contact, ask func(context.Context, Question) (Answer, error),
+) func(context.Context, Question) (Answer, error) {
+	answers := map[Question]Answer{}
+	return func(ctx context.Context, question Question) (Answer, error) {
+		if answer, known := answers[question]; known {
+			return answer, nil
+		}
+		c.turn.Lock()
+		defer c.turn.Unlock()
+		answer, err := ask(ctx, question)
+		if err == nil {
+			answers[question] = answer
+		}
+		return answer, err
+	}
 }
 
 // Obstacle returns why the standby could not take a handover now, or why that cannot be told. It changes nothing.
@@ -121,12 +143,12 @@ func (p Prospect) readStandby(ctx context.Context) (heir plan.Heir, found setup,
 	return heir, found, heir.Layout.Validate()
 }
 
-func (p Prospect) planned(c Contact, layout wal.Layout) *plan.Proxy {
+func (p Prospect) planned(c *Contact, layout wal.Layout) *plan.Proxy {
 	copyOfWAL := lineage.WAL{Layout: layout, Digest: noDigest, Witness: noWitness}
 	if p.ComparesWAL {
-		copyOfWAL = lineage.WAL{Layout: layout, Digest: c.Console.Digest, Witness: c.Console.Witness}
+		copyOfWAL = lineage.WAL{Layout: layout, Digest: inTurn(c, c.Console.Digest), Witness: inTurn(c, c.Console.Witness)}
 	}
-	return &plan.Proxy{Host: c.Host, Report: c.Report, WAL: copyOfWAL, HasRecord: c.Console.HasRecord}
+	return &plan.Proxy{Host: c.Host, Report: c.Report, WAL: copyOfWAL, HasRecord: inTurn(c, c.Console.HasRecord)}
 }
 
 // noDigest and noWitness stand for WAL that is gone, in which a plan finds no difference.

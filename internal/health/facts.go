@@ -43,6 +43,8 @@ type Proxy struct {
 	Address string
 	// Self marks the proxy of the configuration file.
 	Self bool
+	// IsUnlisted is set if that proxy is none of those that have answered at the addresses of group.conninfo.
+	IsUnlisted bool
 	// Name and Slot are those that it has upstream. Of a silent proxy they may not be known.
 	Name, Slot string
 	Instance   string
@@ -59,7 +61,9 @@ type Proxy struct {
 func (f Facts) WithOwn(doc status.Proxy) Facts {
 	f.Proxies = slices.Clone(f.Proxies)
 	for i := range f.Proxies {
-		if p := &f.Proxies[i]; p.Self {
+		p := &f.Proxies[i]
+		if p.Self || (p.Instance != "" && p.Instance == doc.Instance) { // on a full disk it may have no socket
+			p.Self = true
 			p.Doc = doc
 			p.Err = nil
 			p.IsDown = false

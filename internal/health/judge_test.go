@@ -138,6 +138,8 @@ func TestVerdicts(t *testing.T) {
 		"one slow": {
 			[]change{proxy(2, func(p *Proxy) { p.Start, p.Goal = 50, 200 })}, degraded, 1, "p2 is more than 2s behind"},
 		"one left out": {[]change{rule("ANY 2 (p1, p2)")}, degraded, 0, "leaves out p3"},
+		"itself not in the group": {
+			[]change{proxy(1, func(p *Proxy) { p.IsUnlisted = true })}, degraded, 1, "a handover would miss it"},
 		"one name twice": {
 			[]change{proxy(3, func(p *Proxy) { p.Name = "P2" })}, degraded, 1, "error: .* both have the name"},
 		"one slot twice": {

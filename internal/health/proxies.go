@@ -69,6 +69,10 @@ func (j *judgement) judgeIdentity(p Proxy, earlier []Proxy) {
 			fix("correct group.conninfo, or its upstream.conninfo")
 		return
 	}
+	if p.IsUnlisted {
+		j.warn("group", "%s does not answer at any address of group.conninfo, so a handover would miss it", p.label()).
+			fix("list every proxy there, this one too, with an admin's login")
+	}
 	for _, other := range earlier {
 		if other.Err != nil {
 			continue

@@ -144,6 +144,7 @@ func placeSelf(members []*proxyVisit, self *proxyVisit) []*proxyVisit {
 	case self.Err != nil && len(members) > 0:
 		return members
 	}
+	self.IsUnlisted = len(members) > 0
 	return append(members, self)
 }
 
@@ -172,28 +173,36 @@ func (p *proxyVisit) time(ctx context.Context, goal status.LSN) {
 	}
 }
 
-// tryHeirs takes one standby after another, since they share the proxies' consoles.
+// tryHeirs counts on the proxies that `walproxy handover --config` would find.
 func (s Survey) tryHeirs(ctx context.Context, servers []*serverVisit, proxies []*proxyVisit) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	var reached []handover.Contact
+	var reached []*handover.Contact
+	named := 0
 	for _, p := range proxies {
+		if p.IsUnlisted {
+			continue
+		}
+		named++
 		if p.report != nil {
-			reached = append(reached, handover.Contact{Host: p.label(), Console: p.console, Report: *p.report})
+			reached = append(reached, &handover.Contact{Host: p.label(), Console: p.console, Report: *p.report})
 		}
 	}
+	var trials sync.WaitGroup
+	defer trials.Wait()
 	for _, server := range servers {
 		if server.conn == nil {
 			continue
 		}
-		server.Obstacle = handover.Prospect{
+		prospect := handover.Prospect{
 			Standby:     server.conn,
 			Identity:    server.identity,
 			Rule:        server.Rule,
 			Reached:     reached,
-			Named:       max(1, min(len(proxies), len(s.Members))),
+			Named:       named,
 			ComparesWAL: s.ComparesWAL,
-		}.Obstacle(ctx)
+		}
+		trials.Go(func() { server.Obstacle = prospect.Obstacle(ctx) })
 	}
 }
 
