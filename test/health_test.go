@@ -118,7 +118,10 @@ func TestHealthAgreesWithTheDryRun(t *testing.T) {
 	awaitHealth(g.Bed, g.p1, 2, `\AHANGING`, `^p3 .* fenced`)
 	heir.Promote()
 	requireFollowing(g.Bed, heir, g.proxies...)
-	awaitHealth(g.Bed, g.p1, 1, `\ADEGRADED .* on `+heir.Addr(), g.primary.Addr()+" is a primary too")
+	g.primary.SQL("set synchronous_commit = local; " + testbed.Insert) // which takes its standbys past the fork
+	awaitHealth(g.Bed, g.p1, 1, `\ADEGRADED .* on `+heir.Addr(), g.primary.Addr()+" is a primary too",
+		unlisted.Addr()+" could not take a handover: .*cannot take the WAL of")
+	g.requireRefused(unlisted, "cannot take the WAL of", "--dry-run")
 }
 
 func TestStatusAndCheckAgreeOnWhatStopsALoneProxy(t *testing.T) {
@@ -128,8 +131,6 @@ func TestStatusAndCheckAgreeOnWhatStopsALoneProxy(t *testing.T) {
 	bed.WriteFile(filepath.Join(primary.DataDir, "pg_hba.conf"),
 		"local all all trust\nhost replication all 127.0.0.1/32 scram-sha-256\n")
 	primary.Reload()
-	primary.WriteWAL(2)
-	primary.SQL("checkpoint")
 	disk := bed.Disk("disk", 0)
 	proxy := bed.Proxy("proxy", primary, testbed.On(disk))
 	awaitHealth(bed, proxy, 2, `\AUNPROTECTED`)
@@ -158,17 +159,29 @@ func TestStatusAndCheckAgreeOnWhatStopsALoneProxy(t *testing.T) {
 	proxy.Reload()
 
 	for range 2 {
-		_, err := bed.TryRun("psql", testbed.Conninfo(proxy, "replication=true", "application_name=late"),
-			"-Xc", "START_REPLICATION SLOT none 0/100000")
-		requireFailure(bed, err, "does not exist")
+		refusal := bed.Connect(proxy, "application_name=old").Ask("START_REPLICATION 0/100").Error
+		requireError(bed, refusal, "58P01", "has already been removed")
 	}
-	requireProblem(bed, proxy, `client "late" .* refused 2 times`, "walproxy slot create")
+	requireProblem(bed, proxy, `client "old" .* refused 2 times`, "a proxy that keeps that WAL")
 
 	proxy.Stop()
 	awaitHealth(bed, proxy, 2, `\AHANGING .*missing: proxy`)
 	requireCheck(bed, proxy.Daemon, nil, "warning +commits .*not running")
 	primary.Kill()
 	awaitHealth(bed, proxy, 3, `\AUNKNOWN`)
+}
+
+// requireDriftToBeNoticed takes the hook out of an attached cluster, and puts it back.
+func (c *patroniCluster) requireDriftToBeNoticed(leader *patroniMember) {
+	c.Helper()
+	proxy := c.proxies[0]
+	awaitHealth(c.Bed, proxy, 0, `\ASOUND`, "could go to 127")
+	_, err := leader.call("PATCH", "/config", section{"postgresql": section{"pre_promote": nil}})
+	c.Must(err)
+	awaitHealth(c.Bed, proxy, 2, `\AUNPROTECTED .*pre_promote`)
+	requireProblem(c.Bed, proxy, "pre_promote hook is gone", "walproxy patroni attach")
+	c.attach()
+	awaitHealth(c.Bed, proxy, 0, `\ASOUND`)
 }
 
 func TestMistakesOnTheCommandLinePassForNothingElse(t *testing.T) {

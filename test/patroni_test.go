@@ -31,6 +31,7 @@ func TestPatroniFromAttachToDetach(t *testing.T) {
 	if !db1.answers(threeProxiesVote) {
 		t.Fatal("attach has returned before commits wait for the proxies")
 	}
+	c.requireDriftToBeNoticed(db1)
 	attached := c.dynamicConfig()
 	requireMatch(c.Bed, c.attach(), "already attached")
 	c.requireConfig(attached)

@@ -21,6 +21,8 @@ func TestReleaseSharesAGroupThroughTwoFailovers(t *testing.T) {
 	down := g.Link(second, 0)
 	g.startProxies(ownOptions{"p1": releasedMember(g.Bed), "p2": {followsAnyOf(append(g.hosts, down)...)}})
 	requireCheck(g.Bed, g.p3.Daemon, nil, "warning +group +"+g.p1.Addr()+" knows no ballots")
+	awaitHealth(g.Bed, g.p3, 0, "^p1 .* streaming .* yes$", "could go to "+second.Addr())
+	requireMatch(g.Bed, g.Run(g.Walproxy(), "status", "--config", g.p1.ConfigPath), `\Aupstream +streaming`)
 
 	// With a host down, a new disk needs the word of the old proxy too.
 	down.Cut()
