@@ -94,7 +94,8 @@ func (s *Server) statusWith(facts health.Facts) status.Proxy {
 
 func collectHealth(m *metrics.Scrape, doc *status.Proxy) {
 	group := doc.Health
-	for _, verdict := range []string{status.Sound, status.Degraded, status.Unprotected, status.Hanging, status.Unknown} {
+	verdicts := []string{status.Sound, status.Degraded, status.Unprotected, status.Hanging, status.Unknown}
+	for _, verdict := range verdicts {
 		m.Flag("health", "1 for the verdict on the group.", group.Verdict == verdict, "verdict", verdict)
 	}
 	m.Flag("commits_wait", "Whether every commit is known to need a proxy of the group.",

@@ -61,6 +61,7 @@ func addLog(doc *status.Proxy, log *store.Log, dir disk.Dir) {
 	doc.Learner = state.Standing.IsLearner()
 	doc.Received = status.LSN(state.Received)
 	doc.Durable = status.LSN(state.Durable)
+	doc.Acknowledged = min(doc.Acknowledged, doc.Durable) // what was acknowledged ahead may have been retracted
 	doc.Confirmed = status.LSN(state.Confirmed)
 	doc.Mark = status.LSN(state.Mark)
 	doc.Oldest = status.LSN(state.Oldest)

@@ -146,7 +146,8 @@ func (p Prospect) readStandby(ctx context.Context) (heir plan.Heir, found setup,
 func (p Prospect) planned(c *Contact, layout wal.Layout) *plan.Proxy {
 	copyOfWAL := lineage.WAL{Layout: layout, Digest: noDigest, Witness: noWitness}
 	if p.ComparesWAL {
-		copyOfWAL = lineage.WAL{Layout: layout, Digest: inTurn(c, c.Console.Digest), Witness: inTurn(c, c.Console.Witness)}
+		copyOfWAL.Digest = inTurn(c, c.Console.Digest)
+		copyOfWAL.Witness = inTurn(c, c.Console.Witness)
 	}
 	return &plan.Proxy{Host: c.Host, Report: c.Report, WAL: copyOfWAL, HasRecord: inTurn(c, c.Console.HasRecord)}
 }

@@ -117,7 +117,8 @@ func (j *judgement) judgeUnnamed(primary Server) {
 	if j.onlyFansOut() {
 		j.health.Summary += ", since Patroni's synchronous_mode owns it"
 	} else if len(j.Proxies) > 1 {
-		j.warn("commits", "%s", j.health.Summary).fix("name the proxies in it, on every server, as in ANY 2 (p1, p2, p3)")
+		j.warn("commits", "%s", j.health.Summary).
+			fix("name the proxies in it, on every server, as in ANY 2 (p1, p2, p3)")
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/walproxy/walproxy/internal/patroni"
 	"github.com/walproxy/walproxy/internal/quorum"
 	"github.com/walproxy/walproxy/internal/status"
@@ -153,7 +155,8 @@ func TestVerdicts(t *testing.T) {
 		"a standby in the quorum": {
 			[]change{rule("ANY 3 (p1, p2, p3, s)"), down(3), senders("p1", "p2", "s")}, unknown, 0, "unless p3, s"},
 		"a standby that makes up the quorum": {
-			[]change{rule("ANY 3 (p1, p2, p3, s)"), fenced(3), senders("p1", "p2", "s")}, degraded, 0, "not through p3$"},
+			[]change{rule("ANY 3 (p1, p2, p3, s)"), fenced(3), senders("p1", "p2", "s")},
+			degraded, 0, "not through p3$"},
 
 		"two down":   {[]change{down(2), down(3)}, hanging, 0, "error: commits hang.*missing: p2, p3"},
 		"two fenced": {[]change{fenced(2), fenced(3)}, hanging, 0, "needs 2, and has 1"},
@@ -183,8 +186,11 @@ func TestVerdicts(t *testing.T) {
 
 		"two silent":                      {[]change{silent(2), silent(3)}, unknown, 0, "unless p2, p3"},
 		"two silent, and still connected": {[]change{silent(2), silent(3), senders("p1", "p2")}, unknown, 0, "unless"},
-		"a silent primary":                {[]change{noPrimary}, unknown, 0, "does not answer here"},
-		"nobody answers":                  {[]change{noPrimary, down(1), down(2), down(3)}, unknown, 0, ""},
+		"a silent primary":                {[]change{noPrimary}, unknown, 0, "error: the server db1"},
+		"a primary with no walsender to spare": {
+			[]change{noPrimary, primary(func(s *Server) { s.Err = &pgconn.PgError{} })},
+			unknown, 0, "warning: the server"},
+		"nobody answers": {[]change{noPrimary, down(1), down(2), down(3)}, unknown, 0, ""},
 		"only a deposed primary answers": {[]change{
 			lone, rule("p1"), proxy(1, func(p *Proxy) { p.Doc.Timeline, p.Doc.Upstream.Host = 2, "db3" }),
 		}, unknown, 0, "does not answer here"},
@@ -201,13 +207,14 @@ func TestVerdicts(t *testing.T) {
 			degraded, 1, "warning: a slot is gone"},
 		"Patroni is down": {[]change{func(f *Facts) { f.PatroniErr = errSilent }}, degraded, 1, "Patroni's members"},
 		"Patroni's synchronous_mode": {
-			[]change{rule("m2"), recipe(patroni.Verdict{SynchronousMode: true, Drift: []patroni.Finding{{Text: "on"}}})},
+			[]change{rule("m2"), recipe(patroni.Verdict{SynchronousMode: true, Drift: []patroni.Finding{{}}})},
 			unprotected, 0, `\A[^\n]*synchronous_mode owns it\z`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			health := judgeAfter(c.changes)
 			said := describe(t, health)
-			if health.Verdict != c.verdict || health.Spare != c.spare || !regexp.MustCompile("(?m)"+c.says).MatchString(said) {
+			saysIt := regexp.MustCompile("(?m)" + c.says).MatchString(said)
+			if health.Verdict != c.verdict || health.Spare != c.spare || !saysIt {
 				t.Errorf("got %s with %d to spare, want %s with %d and %q:\n%s",
 					health.Verdict, health.Spare, c.verdict, c.spare, c.says, said)
 			}
@@ -228,11 +235,14 @@ func TestHeirs(t *testing.T) {
 		"all well":                   {nil, true, ""},
 		"another address for it":     {[]change{sees(2, db1, status.Server{Address: "alias"})}, true, ""},
 		"one proxy does not list it": {[]change{sees(2, db1)}, true, "p2 could not follow db2"},
-		"two cannot log in":          {[]change{sees(2, db1), sees(3, db1, refusing)}, false, "would hang, since p2, p3"},
-		"the plan fails":             {[]change{standby(func(s *Server) { s.Obstacle = errors.New("forked") })}, false, "forked"},
-		"it is down":                 {[]change{standby(func(s *Server) { s.Err = errSilent })}, false, "db2 does not answer"},
-		"it has no rule":             {[]change{standby(func(s *Server) { s.Rule = nil })}, true, "will not wait"},
-		"it would not wait":          {[]change{standby(func(s *Server) { s.Level = "off" })}, true, "will not wait"},
+		"two cannot log in": {
+			[]change{sees(2, db1), sees(3, db1, refusing)}, false, "would hang, since p2, p3"},
+		"the plan fails": {
+			[]change{standby(func(s *Server) { s.Obstacle = errors.New("forked") })}, false, "forked"},
+		"it is down": {
+			[]change{standby(func(s *Server) { s.Err = errSilent })}, false, "db2 does not answer"},
+		"it has no rule":    {[]change{standby(func(s *Server) { s.Rule = nil })}, true, "will not wait"},
+		"it would not wait": {[]change{standby(func(s *Server) { s.Level = "off" })}, true, "will not wait"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			health := judgeAfter(c.changes)

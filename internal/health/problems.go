@@ -164,7 +164,7 @@ func (l *list) addTap(doc status.Proxy) {
 	switch {
 	case doc.Ahead.Alarm != "":
 		l.fail("ahead", "%s", doc.Ahead.Alarm).
-			fix("make sure that the tap reads the primary's own pg_wal, then reload: see docs/ahead.md")
+			fix("make sure that the tap reads the primary's own pg_wal, then reload; first read docs/ahead.md")
 	case doc.Ahead.Reason != "" && doc.Upstream.State == status.Streaming:
 		l.warn("ahead", "commits are slower, since the proxy is not acknowledging ahead: %s", doc.Ahead.Reason).
 			fix("if that lasts while commits come, see docs/ahead.md")

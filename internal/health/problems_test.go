@@ -18,7 +18,7 @@ func TestEachProblemHasALevelAndItsStep(t *testing.T) {
 		"error upstream: it has not answered yet / make sure": upstream(""),
 		"error .* / promote the standby":                      upstream("fenced by a handover until"),
 		"error .* / fail over .*resume --force":               upstream("drops 3 commits held here"),
-		"error .* / list the true primary":                    upstream("a is in recovery; b was deposed by timeline 2"),
+		"error .* / list the true primary":                    upstream("a is in recovery; b was deposed"),
 		"error .* / start the primary":                        upstream("a is in recovery; cannot connect to b"),
 		"error .* / stop the proxy, set its data_dir aside":   upstream("is gone from the upstream"),
 		"error .* / give each proxy an upstream.slot":         upstream(`slot "p1" is active for PID 1`),
@@ -41,7 +41,9 @@ func TestEachProblemHasALevelAndItsStep(t *testing.T) {
 		"warning slot s was invalidated .* / drop": func(d *status.Proxy) {
 			d.Slots = []status.Slot{{Name: "s", Invalidated: true}}
 		},
-		"error contradicted / .*reload":  func(d *status.Proxy) { d.Ahead = status.Ahead{Alarm: "contradicted", Reason: "x"} },
+		"error contradicted / .*reload": func(d *status.Proxy) {
+			d.Ahead = status.Ahead{Alarm: "contradicted", Reason: "x"}
+		},
 		"warning .*ahead: no tap / if":   func(d *status.Proxy) { d.Ahead.Reason = "no tap" },
 		"warning archive: denied / mend": func(d *status.Proxy) { d.Archive = &status.Archive{Error: "denied"} },
 		"warning .*: listen / restart":   func(d *status.Proxy) { d.Reload.RestartKeys = []string{"listen"} },

@@ -130,7 +130,7 @@ func (j *judgement) judgePart(p Proxy) {
 		j.fail("commits", "the primary has synchronous_commit = remote_apply and %s has no quorum, "+
 			"so commits wait for it forever", p.Name).fix(RemoteApplyRemedy)
 	case p.isStreaming() && p.Doc.SystemID == primary.SystemID && !j.follows(p, *primary):
-		j.warn("group", "%s streams from %s, and not from the primary %s", p.Name, p.Doc.Upstream.Host, primary.Address).
+		j.warn("group", "%s streams from %s, not from the primary %s", p.Name, p.Doc.Upstream.Host, primary.Address).
 			fix("list the same servers in each proxy's upstream.conninfo")
 	case j.commitsWait() && !primary.Rule.Names(p.Name):
 		j.warn("commits", "the synchronous_standby_names of %s leaves out %s", primary.Address, p.Name).

@@ -1,8 +1,11 @@
 package health
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walproxy/walproxy/internal/status"
 )
@@ -20,8 +23,7 @@ func (j *judgement) judgeServers() {
 		switch {
 		case s.Err != nil:
 			shown = status.Server{Address: s.Address, Role: status.Unknown, Error: s.Err.Error()}
-			j.warn("servers", "the server %s does not answer: %v", s.Address, s.Err).
-				fix("start it, or take it out of upstream.conninfo if it is gone for good")
+			j.judgeSilence(s)
 		case s.Role == status.RoleStandby:
 			shown.Obstacle = j.judgeHeir(s)
 		case s.Role == status.RolePrimary && j.primary != nil && s.Address != j.primary.Address:
@@ -30,6 +32,19 @@ func (j *judgement) judgeServers() {
 		}
 		j.health.Servers = append(j.health.Servers, shown)
 	}
+}
+
+// judgeSilence does not wait for upstream.timeout to call a stream dead whose host has fallen silent.
+// A host that refuses a second login has at least answered.
+func (j *judgement) judgeSilence(s Server) {
+	isFed := func(p Proxy) bool { return p.Self && p.isStreaming() && p.Doc.Upstream.Host == s.Address }
+	if j.count(isFed) > 0 && !errors.As(s.Err, new(*pgconn.PgError)) {
+		j.fail("servers", "the server %s, from which this proxy streams, does not answer: %v", s.Address, s.Err).
+			fix("make sure that it is running, and that this host can reach it")
+		return
+	}
+	j.warn("servers", "the server %s does not answer: %v", s.Address, s.Err).
+		fix("start it and let this proxy log in, or stop listing it if it is gone for good")
 }
 
 // judgeHeir returns why a standby could not take a handover, or nothing.

@@ -72,7 +72,7 @@ func standbyTable(list []status.Standby) string {
 		})
 	}
 	if len(list) > mostStandbys {
-		return Table(rows) + fmt.Sprintf("and %d more, which lag no further; --json lists all\n", len(list)-mostStandbys)
+		return Table(rows) + fmt.Sprintf("and %d more, which --json lists\n", len(list)-mostStandbys)
 	}
 	return Table(rows)
 }

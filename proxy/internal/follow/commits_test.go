@@ -20,7 +20,7 @@ func watchOf(t *testing.T, role string, show func(name string) string) *commitWa
 		}
 		return conn.ServeQueries(ctx, func(_ context.Context, text string) error {
 			if text == "IDENTIFY_SYSTEM" {
-				columns := []pgserver.Column{pgserver.Text("systemid"), pgserver.Text("timeline"), pgserver.Text("xlogpos")}
+				columns := []pgserver.Column{pgserver.Text("id"), pgserver.Text("timeline"), pgserver.Text("lsn")}
 				return conn.SendRows(columns, [][]any{{"7", "1", "0/100"}}, text)
 			}
 			name := strings.TrimPrefix(text, "SHOW ")
