@@ -33,19 +33,21 @@ func restoreCommand() *cobra.Command {
 	}
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return restoreFailure(err) })
 	path := configFlag(command)
+	systemID := command.Flags().Uint64("system-id", 0,
+		"the `number` for %{system_id} in the prefix, if not that of the data directory")
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		defer func() { // a panic would exit 2
 			if cause := recover(); cause != nil {
 				err = restoreFailure(fmt.Errorf("panic: %v", cause))
 			}
 		}()
-		return restoreFailure(restore(command.Context(), *path, args[0], args[1]))
+		return restoreFailure(restore(command.Context(), *path, *systemID, args[0], args[1]))
 	}
 	return command
 }
 
 // restore leaves SIGTERM to kill the process, which PostgreSQL reads as its own shutdown.
-func restore(ctx context.Context, configPath, name, path string) error {
+func restore(ctx context.Context, configPath string, systemID uint64, name, path string) error {
 	settings, err := config.LoadS3(configPath)
 	if err != nil {
 		return err
@@ -54,7 +56,11 @@ func restore(ctx context.Context, configPath, name, path string) error {
 	if err != nil {
 		return err
 	}
-	return store.Restore(ctx, name, path)
+	err = store.For(systemID).Restore(ctx, name, path)
+	if errors.Is(err, archive.ErrWhichCluster) {
+		return fmt.Errorf("%w: run this in the data directory, or give --system-id", err)
+	}
+	return err
 }
 
 func restoreFailure(err error) error {

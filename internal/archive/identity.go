@@ -51,6 +51,7 @@ func (s *Store) layout(ctx context.Context) (wal.Layout, error) {
 
 // claim makes sure that the prefix is this cluster's, taking it if it is nobody's.
 func (s *Store) claim(ctx context.Context, layout wal.Layout) error {
+	s = s.For(layout.SystemID)
 	owner, err := s.layout(ctx)
 	if errors.Is(err, ErrNoArchive) {
 		err = s.createIdentity(ctx, layout)
@@ -70,6 +71,7 @@ func (s *Store) claim(ctx context.Context, layout wal.Layout) error {
 }
 
 func (s *Store) createIdentity(ctx context.Context, layout wal.Layout) error {
+	s = s.For(layout.SystemID)
 	text, err := json.Marshal(identity{format, layout})
 	if err != nil {
 		return err

@@ -27,7 +27,7 @@ func (s *probedStore) claim(ctx context.Context, layout wal.Layout) error {
 	s.probed = true
 	if !honoured {
 		s.logger.Warn("the store ignores If-None-Match, so proxies must not share this prefix",
-			zap.Stringer("archive", s.Store))
+			zap.Stringer("archive", s.For(layout.SystemID)))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,14 +22,17 @@ func (s *Store) Restore(ctx context.Context, name, path string) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file", path)
 	}
+	dir := filepath.Dir(path)
+	// Without a pg_control beside it, dir is no pg_wal, and own is zero.
+	own, _ := pgdata.SystemID(filepath.Join(dir, ".."))
+	here, _ := pgdata.SystemID(".")
+	s = s.For(cmp.Or(own, here))
 	layout, err := s.layout(ctx)
 	if err != nil {
 		return err
 	}
-	dir := filepath.Dir(path)
 	// PostgreSQL would take another cluster's segment for the end of its own WAL.
-	// Without a pg_control beside it, dir is no pg_wal and there is nothing to compare.
-	if own, err := pgdata.SystemID(filepath.Join(dir, "..")); err == nil && own != layout.SystemID {
+	if own != 0 && own != layout.SystemID {
 		return fmt.Errorf("%s: %w", s, otherClusterError(layout.SystemID, own))
 	}
 	m, err := s.find(ctx, layout, name, dir)

@@ -74,6 +74,9 @@ type final struct{ error }
 // retry repeats a request through throttling, server errors and broken
 // transfers, with the exponential, jittered pauses that S3 asks for.
 func (b *bucket) retry(ctx context.Context, key string, try func(*attempt) error) error {
+	if b.needsSystemID() {
+		return ErrWhichCluster
+	}
 	delay := backoff.Delay{First: b.firstPause, Longest: b.firstPause << maxAttempts}
 	failures := 0
 	lastProgress := time.Now()

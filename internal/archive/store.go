@@ -22,6 +22,7 @@ const (
 var errDiffers = errors.New("exists with different content, and is left alone")
 
 // Store is one cluster's archive in S3. It never replaces or deletes an object.
+// A method that is not told the cluster needs the Store that For returns.
 type Store struct {
 	bucket *bucket
 }
@@ -51,6 +52,7 @@ func (s *Store) corrupt(key string, reason error) error {
 // put succeeds once the archive holds the file, whoever wrote it. Looking first
 // spares all but one of several proxies the work; the write's condition settles a race.
 func (s *Store) put(ctx context.Context, layout wal.Layout, f file) error {
+	s = s.For(layout.SystemID)
 	if err := s.compare(ctx, layout, f); !errors.Is(err, ErrNotFound) {
 		return err
 	}
@@ -67,6 +69,7 @@ func (s *Store) put(ctx context.Context, layout wal.Layout, f file) error {
 // compare reads all of the stored object, since success lets our own copy go.
 // Two promotions may end one timeline in one segment, so last parts need only agree as far as both go.
 func (s *Store) compare(ctx context.Context, layout wal.Layout, f file) error {
+	s = s.For(layout.SystemID)
 	m, err := s.manifest(ctx, layout, f.name)
 	if err != nil {
 		return err
@@ -88,6 +91,7 @@ func (s *Store) compare(ctx context.Context, layout wal.Layout, f file) error {
 }
 
 func (s *Store) manifest(ctx context.Context, layout wal.Layout, name string) (*manifest, error) {
+	s = s.For(layout.SystemID)
 	tail, size, err := s.bucket.tail(ctx, keyOf(name), maxTrailer)
 	if err != nil {
 		return nil, err
@@ -113,6 +117,7 @@ func (s *Store) read(
 	if from == to {
 		return nil
 	}
+	s = s.For(m.SystemID)
 	key := keyOf(m.Name)
 	return s.bucket.retry(ctx, key, func(a *attempt) error {
 		body, _, err := s.bucket.get(a, key, fmt.Sprint(m.offset(from), "-", m.offset(to)-1))

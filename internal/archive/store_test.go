@@ -3,6 +3,7 @@ package archive
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -23,6 +24,7 @@ func TestAgainstS3(t *testing.T) {
 		"LargeObject":   testLargeObject,
 		"Sharing":       testSharing,
 		"Race":          testRace,
+		"Upgrade":       testUpgrade,
 		"RestoreFaults": testRestoreFaults,
 		"LastPart":      testLastPart,
 		"Retries":       testRetries, "ManyClients": testManyClients, "CacheFaults": testCacheFaults,
@@ -70,6 +72,31 @@ func testSharing(t *testing.T, s3 *testbed.S3) {
 	stored[100]++
 	s3.Put(r.key(firstSegment), stored)
 	wantError(t, r.put(t.Context(), testLayout, fileOf(firstSegment, content)), "is damaged: frame 0")
+}
+
+func testUpgrade(t *testing.T, s3 *testbed.S3) {
+	r := newRig(t, s3, testLayout)
+	r.bucket.prefix += "/" + systemIDMark
+	for _, id := range []byte{8, 9} {
+		layout := testLayout
+		layout.SystemID = uint64(id)
+		content := sparse(id, layout.SegmentSize)
+		must(t, r.claim(t.Context(), layout))
+		must(t, r.put(t.Context(), layout, fileOf(firstSegment, content)))
+		s3.Get(fmt.Sprintf("%s/%d/%s", t.Name(), id, keyOf(firstSegment)))
+
+		pgdata := disk.Dir(t.TempDir())
+		must(t, pgdata.MakeDir("global"))
+		must(t, pgdata.MakeDir("pg_wal"))
+		must(t, disk.WriteFile(pgdata, "global/pg_control", le.AppendUint64(nil, layout.SystemID)))
+		must(t, r.Restore(t.Context(), firstSegment, pgdata.Path("pg_wal/RECOVERYXLOG")))
+		if got, _ := os.ReadFile(pgdata.Path("pg_wal/RECOVERYXLOG")); !bytes.Equal(got, content) {
+			t.Errorf("cluster %d was given other WAL", id)
+		}
+	}
+	if _, err := r.restore(firstSegment); !errors.Is(err, ErrWhichCluster) {
+		t.Errorf("outside a data directory: got %v", err)
+	}
 }
 
 func testRace(t *testing.T, s3 *testbed.S3) {

@@ -78,8 +78,11 @@ func checkBucket(ctx context.Context, in *inspection, live *status.Archive) {
 	if systemID == 0 && in.primary != nil {
 		systemID = in.primary.SystemID
 	}
+	store = store.For(systemID)
 	contents, err := store.List(ctx)
 	switch {
+	case errors.Is(err, archive.ErrWhichCluster):
+		in.warn("the bucket was not checked: %v", err)
 	case errors.Is(err, archive.ErrNoArchive):
 		in.ok("%s can be read, and holds no archive yet", store)
 	case contents.SystemID == 0:
