@@ -16,6 +16,9 @@ import (
 // usualSocketDirectory is where the packages of Debian and Red Hat put PostgreSQL's socket.
 const usualSocketDirectory = "/var/run/postgresql"
 
+// tryHook asks for the one check that cannot be made from here.
+const tryHook = "a member on which the hook fails is never promoted, so try it on each standby, as Patroni's user:\n  "
+
 // Attach puts the recipe into a live cluster in two steps, because each member
 // loads a change in its own time: first the hook, and only once every member
 // has that, the synchronous_standby_names that makes commits rest on it.
@@ -41,8 +44,10 @@ func Attach(ctx context.Context, options Options) error {
 		o.say("already attached: nothing to change")
 	case o.DryRun:
 		o.say("attach can go ahead; nothing was changed")
+		o.say("%s", tryHook+o.shownHook+" --dry-run")
 	default:
-		o.say("attached. Now try the hook on each standby, as Patroni's user:\n  %s --dry-run", o.shownHook)
+		o.say("attached: commits wait for the proxies, and a promotion runs a handover")
+		o.say("%s", tryHook+o.shownHook+" --dry-run")
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/wal"
+	"github.com/walproxy/walproxy/protocol"
 )
 
 // settlingTime is how long proxies that have just started may take to be ready.
@@ -116,6 +117,9 @@ var notInSlotName = regexp.MustCompile(`[-.]`)
 // checkNames refuses a name or a slot that two would share. Two standbys of one name are two votes.
 func checkNames(proxies []Proxy, cluster Cluster) error {
 	for i, p := range proxies {
+		if protocol.CheckSlotName(p.Slot) != nil {
+			return fmt.Errorf("the proxy %q has the slot %q, which is no slot's name", p.Name, p.Slot)
+		}
 		for _, other := range proxies[:i] {
 			if strings.EqualFold(p.Name, other.Name) || p.Slot == other.Slot {
 				return fmt.Errorf("group.conninfo lists the name %q or the slot %q twice: "+

@@ -98,7 +98,8 @@ func (r recipe) addHook(d *draft) error {
 	if d.config.at(rewindKey) == nil {
 		d.set(rewindKey, true)
 	}
-	if d.isEdited() || !d.isAsAttached(stampKey) {
+	// After an attach that did not finish, a new stamp has a member that failed to load the last one try again.
+	if d.isEdited() || !d.isAsAttached(stampKey) || d.changeOf(namesKey) == nil {
 		d.stamp()
 	}
 	d.Proxies = r.proxies
