@@ -21,7 +21,8 @@ func TestArchiveCommandKeepsOrderThroughFailures(t *testing.T) {
 	first := primary.SegmentName(primary.Barrier())
 	primary.WriteWAL(3)
 	proxy.WaitForArchive("retries", func(s testbed.ArchiveStatus) bool {
-		return s.Failures > 1 && s.LagBytes >= 3*mb && s.Error == first+": archive.command failed: exit status 1"
+		return s.Failures > 1 && s.LagBytes >= 3*mb &&
+			s.Error == first+": archive.command failed: exit status 1: no space"
 	})
 	proxy.WaitForLog("no space")
 

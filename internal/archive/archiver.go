@@ -1,9 +1,10 @@
 // Package archive copies the log's complete files to S3 or to a command, and
-// reads them back from S3.
+// reads them back from S3 or through another command.
 //
 // An Archiver decides what is due and stores its progress. A Store is a prefix
-// in a bucket, in the format that docs/formats.md describes; a Cache serves it
-// to clients. Nothing here runs on the commit path, or holds a lock that it needs.
+// in a bucket, in the format that docs/formats.md describes; a Cache serves it,
+// and what restore_command gives, to clients. Nothing here runs on the commit
+// path, or holds a lock that it needs.
 package archive
 
 import (
@@ -12,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"sync"
 	"time"
 
@@ -41,10 +43,10 @@ type destination interface {
 
 // Archiver sends a log's files to one destination.
 type Archiver struct {
-	// Cache reads the archive back. It is nil for a command.
+	// Cache reads the archive back. It is nil with neither S3 nor a restore_command.
 	Cache *Cache
 
-	to       destination
+	to       destination // nil with a restore_command alone
 	parallel int
 	stored   progressFile
 	logger   *zap.Logger
@@ -56,8 +58,17 @@ type Archiver struct {
 // New loads the progress stored in dir, which no other Archiver may be running on. It contacts nobody.
 func New(settings config.Archive, dir disk.Dir, logger *zap.Logger) (*Archiver, error) {
 	a := &Archiver{logger: logger, stored: progressFile{dir: dir, logger: logger}}
+	var restore *restoreCommand
+	if settings.RestoreCommand != "" {
+		restore = newRestoreCommand(shell{string(settings.RestoreCommand), settings.CommandTimeout, dir})
+		a.Cache = newCache(nil, restore, logger)
+	}
+	if !settings.Enabled() {
+		a.report.Destination = status.NoDestination
+		return a, nil
+	}
 	if settings.S3 == nil {
-		a.to = &command{text: string(settings.Command), timeout: settings.CommandTimeout, dir: dir, logger: logger}
+		a.to = &command{shell: shell{string(settings.Command), settings.CommandTimeout, dir}, logger: logger}
 		a.parallel = 1
 		a.report.Destination = "command"
 		return a, a.stored.load(a.report.Destination)
@@ -69,17 +80,23 @@ func New(settings config.Archive, dir disk.Dir, logger *zap.Logger) (*Archiver, 
 	a.to = &probedStore{Store: store, logger: logger}
 	a.parallel = settings.S3.Uploads
 	a.report.Destination = store.String()
-	a.Cache = newCache(store, logger)
+	a.Cache = newCache(store, restore, logger)
 	return a, a.stored.load(store.String() + " at " + settings.S3.Endpoint)
 }
 
 // Needed returns the oldest position that retention must keep for the archive.
 func (a *Archiver) Needed(log *buffer.Log) wal.LSN {
+	if a.to == nil {
+		return math.MaxUint64
+	}
 	return a.stored.current.Load().needed(log.Layout(), log.History())
 }
 
 // Run archives until ctx ends. It fails only when a flush in the data directory has.
 func (a *Archiver) Run(ctx context.Context, log *buffer.Log) error {
+	if a.to == nil {
+		return nil
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.send(ctx, log) })
 	group.Go(func() error { // notices a gap at once, even while the destination hangs
@@ -206,14 +223,10 @@ func (a *Archiver) Status(log *buffer.Log) *status.Archive {
 	a.mu.Lock()
 	report := a.report
 	a.mu.Unlock()
-	p := a.stored.current.Load()
-	report.Gaps = append([]status.ArchiveGap{}, p.Gaps...)
+	report.Gaps = []status.ArchiveGap{}
 	report.Corrupt = []string{}
-	if log != nil {
-		v := viewOf(log)
-		next := p.needed(v.layout, v.history)
-		report.Archived = status.LSN(next)
-		report.LagBytes = uint64(v.sealed - min(v.sealed, max(next, v.oldest)))
+	if a.to != nil {
+		a.stored.current.Load().describe(&report, log)
 	}
 	if c := a.Cache; c != nil {
 		report.ServedBytes = c.servedBytes.Load()
@@ -221,4 +234,15 @@ func (a *Archiver) Status(log *buffer.Log) *status.Archive {
 		report.Corrupt = c.corruptObjects()
 	}
 	return &report
+}
+
+func (p progress) describe(report *status.Archive, log *buffer.Log) {
+	report.Gaps = append(report.Gaps, p.Gaps...)
+	if log == nil {
+		return
+	}
+	v := viewOf(log)
+	next := p.needed(v.layout, v.history)
+	report.Archived = status.LSN(next)
+	report.LagBytes = uint64(v.sealed - min(v.sealed, max(next, v.oldest)))
 }

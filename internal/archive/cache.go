@@ -33,7 +33,9 @@ const (
 // chunks. Clients copy out of it and pin nothing while they write, so a
 // stalled one keeps no chunk from the others.
 type Cache struct {
+	// WAL comes from store, and what that cannot give from command. Either may be nil.
 	store   *Store
+	command *restoreCommand
 	logger  *zap.Logger
 	lookups singleflight.Group
 
@@ -43,6 +45,7 @@ type Cache struct {
 	cursors   int
 	ctx       context.Context // of the fetches; it ends with the last cursor
 	cancel    context.CancelFunc
+	shelf     *shelf // it goes with ctx
 	chunks    map[place]*chunk
 	fetches   int
 	freed     chan struct{} // closed when a chunk or a fetch may be had
@@ -67,9 +70,10 @@ type chunk struct {
 	spent bool // a client has read it to the end
 }
 
-func newCache(store *Store, logger *zap.Logger) *Cache {
+func newCache(store *Store, command *restoreCommand, logger *zap.Logger) *Cache {
 	return &Cache{
 		store:     store,
+		command:   command,
 		logger:    logger,
 		chunks:    map[place]*chunk{},
 		manifests: map[string]*manifest{},
@@ -84,6 +88,7 @@ func (c *Cache) open() {
 	c.cursors++
 	if c.cursors == 1 {
 		c.ctx, c.cancel = context.WithCancel(context.Background())
+		c.shelf = newShelf(c.ctx, c.command)
 	}
 }
 
@@ -162,7 +167,7 @@ func (c *Cache) find(layout wal.Layout, at place, urgent bool) *chunk {
 	}
 	c.chunks[at] = fresh
 	c.fetches++
-	go c.fetch(c.ctx, layout, at, fresh)
+	go c.fetch(c.ctx, c.shelf, layout, at, fresh)
 	return fresh
 }
 
@@ -195,17 +200,11 @@ func (c *Cache) evict(urgent bool) []byte {
 	return victim.data
 }
 
-func (c *Cache) fetch(ctx context.Context, layout wal.Layout, at place, into *chunk) {
-	m, err := c.manifest(ctx, layout, at.segment)
-	if err == nil {
-		if into.data == nil {
-			into.data = make([]byte, chunkSize, maxFrame) // the decoder is faster with room to spare
-		}
-		err = c.store.read(ctx, m, at.index, at.index+1, into.data, func(p []byte, _ int) error {
-			into.data = p
-			return nil
-		})
+func (c *Cache) fetch(ctx context.Context, restored *shelf, layout wal.Layout, at place, into *chunk) {
+	if into.data == nil {
+		into.data = make([]byte, chunkSize, maxFrame) // the decoder is faster with room to spare
 	}
+	err := c.read(ctx, restored, layout, at, into.data)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	into.err = err
@@ -219,6 +218,33 @@ func (c *Cache) fetch(ctx context.Context, layout wal.Layout, at place, into *ch
 	c.fetches--
 	c.unpin(into)
 	close(into.loaded)
+}
+
+// read fills p with a chunk. It gives ErrNotFound only if every source has said so.
+func (c *Cache) read(ctx context.Context, restored *shelf, layout wal.Layout, at place, p []byte) error {
+	if c.store == nil || restored.has(at.segment) {
+		return restored.read(layout, at, p)
+	}
+	storeErr := c.readStore(ctx, layout, at, p)
+	if storeErr == nil || c.command == nil {
+		return storeErr
+	}
+	err := restored.read(layout, at, p)
+	if errors.Is(err, ErrNotFound) {
+		return storeErr
+	}
+	return err
+}
+
+func (c *Cache) readStore(ctx context.Context, layout wal.Layout, at place, p []byte) error {
+	m, err := c.manifest(ctx, layout, at.segment)
+	if err != nil {
+		return err
+	}
+	return c.store.read(ctx, m, at.index, at.index+1, p, func(plain []byte, _ int) error {
+		copy(p, plain) // as a rule they are one buffer, and this costs nothing
+		return nil
+	})
 }
 
 func (c *Cache) manifest(ctx context.Context, layout wal.Layout, segment string) (*manifest, error) {

@@ -43,7 +43,7 @@ func testManyClients(t *testing.T, s3 *testbed.S3) {
 	must(t, err)
 	s3.Put(r.key(firstSegment), append(stored, trailer...))
 
-	cache := newCache(r.Store, zap.NewNop())
+	cache := newCache(r.Store, nil, zap.NewNop())
 	var fetched atomic.Int64
 	r.gateway.SetFault(func(w http.ResponseWriter, request *http.Request, server http.Handler) {
 		cache.mu.Lock()
@@ -102,7 +102,7 @@ func testManyClients(t *testing.T, s3 *testbed.S3) {
 func testCacheFaults(t *testing.T, s3 *testbed.S3) {
 	r := newRig(t, s3, testLayout)
 	content := sparse(1, testLayout.SegmentSize)
-	cache := newCache(r.Store, zap.NewNop())
+	cache := newCache(r.Store, nil, zap.NewNop())
 	start := lsn(testLayout.SegmentSize)
 	p := make([]byte, len(content))
 	cursor := cache.NewCursor(testLayout, patiently)
@@ -131,7 +131,7 @@ func testCacheFaults(t *testing.T, s3 *testbed.S3) {
 
 	t.Log("a client leaves while the store hangs")
 	r.gateway.SetFault(testbed.Hang)
-	other := newCache(r.Store, zap.NewNop())
+	other := newCache(r.Store, nil, zap.NewNop())
 	left := errors.New("left")
 	leaver := other.NewCursor(testLayout, func(<-chan struct{}) error { return left })
 	wantError(t, read(leaver), "left")

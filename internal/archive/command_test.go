@@ -13,18 +13,16 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
 func TestCommandContract(t *testing.T) {
 	t.Parallel()
-	bed := testbed.New(t)
 	dir := disk.Dir(filepath.Join(t.TempDir(), "it's $(a) dir"))
 	must(t, dir.MakeDir("."))
 	core, logs := observer.New(zap.InfoLevel)
 	put := func(ctx context.Context, text string, timeout time.Duration) error {
 		f := file{firstSegment, 6, 4, strings.NewReader("data and more")}
-		return (&command{text, timeout, dir, zap.New(core)}).put(ctx, testLayout, f)
+		return (&command{shell: shell{text, timeout, dir}, logger: zap.New(core)}).put(ctx, testLayout, f)
 	}
 	read := func(name string) string {
 		content, _ := os.ReadFile(dir.Path(name))
@@ -38,9 +36,9 @@ func TestCommandContract(t *testing.T) {
 	}
 
 	wantError(t, put(t.Context(), "yes | head -c 1000000; echo the cause >&2; exit 3", 0),
-		"^archive.command failed: exit status 3$")
+		"^archive.command failed: exit status 3: y . y . y . y . the cause$")
 	output := fmt.Sprint(logs.TakeAll()[0].ContextMap()["output"])
-	if len(output) > maxOutput || !strings.HasSuffix(output, "the cause\n") {
+	if len(output) > maxOutput || !strings.HasSuffix(output, "the cause") {
 		t.Errorf("logged %d bytes of output, without the cause", len(output))
 	}
 	wantError(t, put(t.Context(), "kill -9 $$", 0), "signal: killed")
@@ -48,10 +46,7 @@ func TestCommandContract(t *testing.T) {
 	t.Log("a timeout ends the command's children too, and is a failure whatever the command then says")
 	stubborn := "trap 'exit 0' TERM; (trap '' TERM; exec sleep 600) & echo $! > child; wait"
 	wantError(t, put(t.Context(), stubborn, time.Second), "timed out after 1s")
-	bed.Until("the child to end", func() bool {
-		stat, err := os.ReadFile("/proc/" + strings.TrimSpace(read("child")) + "/stat")
-		return err != nil || strings.Contains(string(stat), ") Z ")
-	})
+	awaitEnd(t, dir.Path("child"))
 
 	t.Log("a shutdown lets the command finish")
 	stopping, stop := context.WithCancel(t.Context())

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pglogrepl"
+
 	"github.com/walproxy/walproxy/internal/configfile"
 )
 
@@ -16,9 +18,13 @@ type Archive struct {
 	Command        Secret        `yaml:"command"`
 	CommandTimeout time.Duration `yaml:"command_timeout" default:"10min"`
 	S3             *S3           `yaml:"s3"`
+	// RestoreCommand reads a backup tool's archive, whoever writes that.
+	RestoreCommand Secret `yaml:"restore_command"`
+	// StartLSN is in the first segment to archive. Zero means the oldest that the archive lacks.
+	StartLSN pglogrepl.LSN `yaml:"start_lsn"`
 }
 
-// Enabled reports whether there is an archive.
+// Enabled reports whether the proxy archives.
 func (a *Archive) Enabled() bool { return a.Command != "" || a.S3 != nil }
 
 // Validate allows one destination.
@@ -28,6 +34,10 @@ func (a *Archive) Validate(s configfile.Section) error {
 		return s.At("command").Errorf("give either archive.command or archive.s3, not both")
 	case a.Command != "" && strings.TrimSpace(string(a.Command)) == "":
 		return s.At("command").Errorf("is blank, and would report every file as archived")
+	case a.RestoreCommand != "" && !strings.Contains(string(a.RestoreCommand), "%p"):
+		return s.At("restore_command").Errorf("must write the file to %%p")
+	case a.StartLSN != 0 && !a.Enabled():
+		return s.At("start_lsn").Errorf("needs archive.command or archive.s3")
 	}
 	return nil
 }

@@ -2,9 +2,12 @@ package status
 
 import "time"
 
+// NoDestination is that of a proxy that only reads an archive.
+const NoDestination = "none"
+
 // Archive is the state of archiving. Its counters start anew when its settings change.
 type Archive struct {
-	// Destination is s3://BUCKET/PREFIX, or "command".
+	// Destination is s3://BUCKET/PREFIX, "command" or NoDestination.
 	Destination string `json:"destination"`
 	// Archived is the end of the archived segments.
 	Archived LSN `json:"archived_lsn"`
@@ -18,7 +21,7 @@ type Archive struct {
 	Error string       `json:"error"`
 	Gaps  []ArchiveGap `json:"gaps"`
 
-	// The rest is about clients that are served from S3.
+	// The rest is about clients that are served from the archive.
 	ServedBytes  uint64   `json:"served_bytes"`
 	ReadFailures uint64   `json:"read_failures"`
 	Corrupt      []string `json:"corrupt"`

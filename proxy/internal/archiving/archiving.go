@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"sync"
 	"sync/atomic"
 
 	"go.uber.org/zap"
@@ -26,6 +27,8 @@ type Archive struct {
 	store    *store.Store
 	logger   *zap.Logger
 	reloaded event.Signal
+	// clearScratch is not for reloads, after which clients may still read through the earlier archiver.
+	clearScratch sync.Once
 
 	current atomic.Pointer[archive.Archiver] // nil without an archive
 	// applied is what current was made from, or what a reload could not make it from.
@@ -42,8 +45,13 @@ func New(live *settings.Live, dataDir *store.Store, logger *zap.Logger) *Archive
 // Open makes the archiver for the settings in force, and leaves the earlier one
 // in place if it cannot. It is first called before any client is served.
 func (a *Archive) Open() error {
+	a.clearScratch.Do(func() {
+		if err := archive.ClearScratch(a.store.Dir); err != nil {
+			a.logger.Warn("cannot remove old scratch files", zap.Error(err))
+		}
+	})
 	a.applied = a.settings.Get().Archive
-	if !a.applied.Enabled() {
+	if !a.applied.Enabled() && a.applied.RestoreCommand == "" {
 		a.current.Store(nil)
 		return nil
 	}
@@ -95,7 +103,7 @@ func (a *Archive) Needed(log *store.Log) wal.LSN {
 	return math.MaxUint64
 }
 
-// Cache reads the archive back. It is nil unless that is in S3.
+// Cache reads the archive back. It is nil with neither S3 nor a restore_command.
 func (a *Archive) Cache() *archive.Cache {
 	if archiver := a.current.Load(); archiver != nil {
 		return archiver.Cache

@@ -11,13 +11,13 @@ import (
 // errWouldWait means that only the client's own goroutine may read these bytes.
 var errWouldWait = errors.New("the WAL must come from the archive")
 
-// source is where a client's copied bytes come from: the log, or S3 for what has left it.
+// source is where a client's copied bytes come from: the log, or the archive for what has left it.
 type source struct {
 	client *Client
 	cursor *archive.Cursor
 }
 
-// readAtOnce fills p with bytes of the reader's last step. It is for the commit path, and never waits for S3.
+// readAtOnce fills p with bytes of the reader's last step. It is for the commit path, and never waits.
 func (s *source) readAtOnce(p []byte, at wal.LSN) error {
 	err := s.client.reader.Read(p, at)
 	if errors.Is(err, buffer.ErrRemoved) {
