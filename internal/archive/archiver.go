@@ -229,6 +229,9 @@ func (a *Archiver) Status(log *buffer.Log) *status.Archive {
 		a.stored.current.Load().describe(&report, log)
 	}
 	if c := a.Cache; c != nil {
+		if c.store != nil && log != nil {
+			report.Destination = c.store.For(log.Layout().SystemID).String()
+		}
 		report.ServedBytes = c.servedBytes.Load()
 		report.ReadFailures = c.failures.Load()
 		report.Corrupt = c.corruptObjects()

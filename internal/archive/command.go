@@ -39,7 +39,7 @@ func (c *command) claim(context.Context, wal.Layout) error {
 
 // put gives the command a copy. The log's own file may be recycled at
 // buffer.max_size, and a command may move or change what it is given.
-func (c *command) put(ctx context.Context, _ wal.Layout, f file) error {
+func (c *command) put(ctx context.Context, layout wal.Layout, f file) error {
 	c.busy.Lock()
 	defer c.busy.Unlock()
 	path, err := stage(c.shell.dir.Path(stagingDir), f)
@@ -50,7 +50,7 @@ func (c *command) put(ctx context.Context, _ wal.Layout, f file) error {
 		return fmt.Errorf("copy it for archive.command: %w", err)
 	}
 	defer func() { _ = os.RemoveAll(filepath.Dir(path)) }() // or the next claim does
-	return c.run(ctx, path)
+	return c.run(ctx, subject{path, layout.SystemID})
 }
 
 // stage copies a file under its own name, which backup tools go by. The
@@ -95,14 +95,14 @@ func writeChunks(out io.Writer, f file) error {
 }
 
 // run lets the command go on for stopGrace after ctx ends.
-func (c *command) run(ctx context.Context, path string) error {
+func (c *command) run(ctx context.Context, on subject) error {
 	limit, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
 	stopWatching := context.AfterFunc(ctx, func() {
 		time.AfterFunc(stopGrace, func() { cancel(ctx.Err()) })
 	})
 	defer stopWatching()
-	output, err := c.shell.run(limit, path, 0)
+	output, err := c.shell.run(limit, on, 0)
 	if err == nil {
 		return nil
 	}

@@ -29,8 +29,8 @@ func TestCommandContract(t *testing.T) {
 		return string(content)
 	}
 
-	must(t, put(t.Context(), `echo %f $(basename "%p") 100%%p %x > said; mv %p moved`, 0))
-	want := fmt.Sprintf("%s %[1]s 100%%p %%x\n", firstSegment)
+	must(t, put(t.Context(), `echo %f $(basename "%p") 100%%p %x %{system_id} > said; mv %p moved`, 0))
+	want := fmt.Sprintf("%s %[1]s 100%%p %%x 7\n", firstSegment)
 	if read("said") != want || read("moved") != "data\x00\x00" {
 		t.Errorf("the command said %q and got %q", read("said"), read("moved"))
 	}

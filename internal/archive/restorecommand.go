@@ -52,7 +52,7 @@ func (r *restoreCommand) open(ctx context.Context, layout wal.Layout, name strin
 	defer func() { _ = os.RemoveAll(scratch) }() // or the next start does
 
 	path := filepath.Join(scratch, name)
-	if err := r.run(ctx, path, maxWritten*layout.SegmentSize); err != nil {
+	if err := r.run(ctx, subject{path, layout.SystemID}, maxWritten*layout.SegmentSize); err != nil {
 		return nil, err
 	}
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a FIFO would block
@@ -68,18 +68,18 @@ func (r *restoreCommand) open(ctx context.Context, layout wal.Layout, name strin
 	return f, nil
 }
 
-func (r *restoreCommand) run(ctx context.Context, path string, sizeLimit int64) error {
+func (r *restoreCommand) run(ctx context.Context, on subject, sizeLimit int64) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
 		for backoff.Sleep(ctx, sizeCheckInterval) {
-			if sizeOfFiles(filepath.Dir(path)) > sizeLimit {
+			if sizeOfFiles(filepath.Dir(on.path)) > sizeLimit {
 				cancel(fmt.Errorf("it wrote more than %d bytes", sizeLimit))
 			}
 		}
 	}()
-	output, err := r.shell.runTethered(ctx, path)
-	name := filepath.Base(path)
+	output, err := r.shell.runTethered(ctx, on)
+	name := filepath.Base(on.path)
 	var exit *exec.ExitError
 	if errors.As(err, &exit) && exit.ExitCode() == exitNotFound {
 		return withLastLines(fmt.Errorf("%s is %w, says archive.restore_command", name, ErrNotFound), output)

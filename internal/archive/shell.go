@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -28,18 +29,24 @@ type shell struct {
 	dir     disk.Dir
 }
 
-// run runs the command for the file at path, in the given process group or, for 0, in a new one.
+// subject is the file that a command is run for.
+type subject struct {
+	path     string
+	systemID uint64
+}
+
+// run runs the command for a file, in the given process group or, for 0, in a new one.
 // At the timeout, or when ctx ends, the group gets SIGTERM, and killGrace later SIGKILL.
 //
 // It returns the end of what the command wrote, which is fit to be shown. A failure quotes its last lines.
-func (s shell) run(ctx context.Context, path string, group int) (output string, err error) {
+func (s shell) run(ctx context.Context, on subject, group int) (output string, err error) {
 	if s.timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, s.timeout, fmt.Errorf("timed out after %v", s.timeout))
 		defer cancel()
 	}
 	var written lastBytes
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", s.line(path))
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", s.line(on))
 	signal := func(sig syscall.Signal) error {
 		if group != 0 {
 			return syscall.Kill(-group, sig)
@@ -66,18 +73,23 @@ func (s shell) run(ctx context.Context, path string, group int) (output string, 
 	return output, withLastLines(err, output)
 }
 
-// line fills in %p and %f.
-func (s shell) line(path string) string {
-	shown := path
-	if relative, err := filepath.Rel(string(s.dir), path); err == nil && !plainPath.MatchString(path) {
+// line fills in the placeholders.
+func (s shell) line(on subject) string {
+	shown := on.path
+	if relative, err := filepath.Rel(string(s.dir), on.path); err == nil && !plainPath.MatchString(on.path) {
 		shown = relative
 	}
-	return strings.NewReplacer("%%", "%", "%p", shown, "%f", filepath.Base(path)).Replace(s.text)
+	return strings.NewReplacer(
+		"%%", "%",
+		"%p", shown,
+		"%f", filepath.Base(on.path),
+		systemIDMark, strconv.FormatUint(on.systemID, 10),
+	).Replace(s.text)
 }
 
 // runTethered is run for a command that may leave no child behind, even if the proxy is killed.
 // The group's leader only waits for its input to close, and then kills the group.
-func (s shell) runTethered(ctx context.Context, path string) (output string, err error) {
+func (s shell) runTethered(ctx context.Context, on subject) (output string, err error) {
 	leader := exec.CommandContext(context.WithoutCancel(ctx), "/bin/sh", "-c", "trap '' TERM; read -r _; kill -KILL 0")
 	leader.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	tether, err := leader.StdinPipe()
@@ -91,5 +103,5 @@ func (s shell) runTethered(ctx context.Context, path string) (output string, err
 		_ = tether.Close()
 		_ = leader.Wait() // it always dies of its own signal
 	}()
-	return s.run(ctx, path, leader.Process.Pid)
+	return s.run(ctx, on, leader.Process.Pid)
 }
