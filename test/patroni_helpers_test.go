@@ -54,7 +54,8 @@ postgresql:
 // A patroniCluster is etcd and the members of the scope "main", and perhaps proxies.
 type patroniCluster struct {
 	*testbed.Bed
-	etcd testbed.Port
+	etcd       testbed.Port
+	etcdServer *testbed.Process
 	// dynamic is the dynamic configuration that the first member starts with. Change it before newMember.
 	dynamic section
 	members []*patroniMember
@@ -63,7 +64,8 @@ type patroniCluster struct {
 
 func newPatroniCluster(bed *testbed.Bed) *patroniCluster {
 	bed.Helper()
-	return &patroniCluster{Bed: bed, etcd: startEtcd(bed), dynamic: section{
+	etcd := bed.ReservePort()
+	return &patroniCluster{Bed: bed, etcd: etcd, etcdServer: startEtcd(bed, "http://"+etcd.Addr()), dynamic: section{
 		"loop_wait": 1,
 		"ttl":       120, // so that no key expires on a busy machine
 		"postgresql": section{"use_pg_rewind": true, "parameters": section{
@@ -74,17 +76,16 @@ func newPatroniCluster(bed *testbed.Bed) *patroniCluster {
 	}}
 }
 
-func startEtcd(bed *testbed.Bed) testbed.Port {
+func startEtcd(bed *testbed.Bed, clientURL string, flags ...string) *testbed.Process {
 	bed.Helper()
-	etcd := bed.ReservePort()
-	clientURL := "http://" + etcd.Addr()
 	peerURL := "http://" + bed.ReservePort().Addr()
-	bed.Spawn("etcd", []string{
+	etcd := bed.Spawn("etcd", append([]string{
 		filepath.Join(bed.Tool("etcd"), "etcd"), "--data-dir", bed.Path("etcd"),
 		"--listen-client-urls", clientURL, "--advertise-client-urls", clientURL,
 		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL,
 		"--initial-cluster", "default=" + peerURL,
-	}).WaitForLog("ready to serve client requests")
+	}, flags...))
+	etcd.WaitForLog("ready to serve client requests")
 	return etcd
 }
 

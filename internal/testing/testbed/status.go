@@ -24,6 +24,8 @@ type Status struct {
 	Learner  bool   `json:"learner"`
 	Learning string `json:"learning"` // what a learner waits for
 
+	MemberError string `json:"member_error"`
+
 	Upstream PeerStatus     `json:"upstream"`
 	Tap      PeerStatus     `json:"tap"`
 	Ahead    AheadStatus    `json:"ahead"`
