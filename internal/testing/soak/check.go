@@ -9,7 +9,7 @@ import (
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
-var loggedLoss = regexp.MustCompile(`.*"lost_commits":[1-9].*`)
+var loggedAlarm = regexp.MustCompile(`.*("lost_commits":[1-9]|no longer acknowledging ahead).*`)
 
 // awaitCommits fails unless the primary gets to commit again. One commit for
 // each writer may have been on its way already.
@@ -30,12 +30,12 @@ func (s *soak) checkHealth() {
 	}
 	for _, proxy := range s.proxies() {
 		// Status itself fails on an acknowledgement that goes too far.
-		if state := proxy.Status(); state.LostCommits > 0 || len(state.Damage) > 0 {
-			s.bed.Fatalf("%s reports lost commits or damage: %+v", proxy.Name, state)
+		if state := proxy.Status(); state.LostCommits > 0 || len(state.Damage) > 0 || state.Ahead.Alarm != "" {
+			s.bed.Fatalf("%s reports lost commits, damage or a contradiction: %+v", proxy.Name, state)
 		}
 		// The log also has an alarm that has since ended, or has gone with a disk.
-		if alarm := loggedLoss.FindString(proxy.Log()); alarm != "" {
-			s.bed.Fatalf("%s has reported lost commits: %s", proxy.Name, alarm)
+		if alarm := loggedAlarm.FindString(proxy.Log()); alarm != "" {
+			s.bed.Fatalf("%s has raised an alarm: %s", proxy.Name, alarm)
 		}
 	}
 }

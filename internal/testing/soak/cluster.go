@@ -42,6 +42,7 @@ type member struct {
 type cluster struct {
 	bed       *testbed.Bed
 	powerLoss bool
+	ahead     bool
 	nodes     []*node
 	primary   *node
 	tap       *testbed.Tap
@@ -72,8 +73,8 @@ var proxySettings = testbed.Settings{
 	"clients.timeout":   "3s",
 }
 
-func startCluster(bed *testbed.Bed, powerLoss bool) *cluster {
-	c := &cluster{bed: bed, powerLoss: powerLoss}
+func startCluster(bed *testbed.Bed, powerLoss, ahead bool) *cluster {
+	c := &cluster{bed: bed, powerLoss: powerLoss, ahead: ahead}
 	for _, name := range []string{"a", "b", "c"} {
 		n := &node{disk: c.newDisk(name, serverFlush)}
 		n.Postgres = bed.Primary(name, testbed.Initdb("--wal-segsize=1"), testbed.On(n.disk.Disk),
@@ -98,7 +99,8 @@ func startCluster(bed *testbed.Bed, powerLoss bool) *cluster {
 	c.primary.SQL(createLedger) // the new proxies acknowledge it once every node answers them
 
 	c.farLink = bed.Link(c.farSource(), 20*time.Millisecond)
-	c.far = bed.Proxy("far", c.farLink, testbed.SetAll(proxySettings), testbed.Set("upstream.compression", "zstd"))
+	c.far = bed.Proxy("far", c.farLink, testbed.SetAll(proxySettings), c.acknowledge(),
+		testbed.Set("upstream.compression", "zstd"))
 	c.remote = bed.Standby("remote", c.far, testbed.SetAll(serverSettings),
 		testbed.Args("--slot=remote"), testbed.Set("primary_slot_name", "remote"))
 	return c
@@ -130,10 +132,17 @@ func (c *cluster) newMember(name string, options ...testbed.Option) *member {
 		m.links[n] = c.bed.Link(n, 0)
 		hosts = append(hosts, m.links[n])
 	}
-	options = append(options, testbed.SetAll(proxySettings), testbed.On(m.disk.Disk), testbed.Stopped(),
+	options = append(options, testbed.SetAll(proxySettings), c.acknowledge(), testbed.On(m.disk.Disk), testbed.Stopped(),
 		testbed.Set("upstream.conninfo", testbed.MultiHostConninfo(hosts)))
 	m.Proxy = c.bed.Proxy(name, c.primary, options...)
 	return m
+}
+
+func (c *cluster) acknowledge() testbed.Option {
+	if c.ahead {
+		return testbed.Ahead()
+	}
+	return testbed.Set("upstream.acknowledge", "confirmed")
 }
 
 func (c *cluster) newDisk(name string, flush time.Duration) testbed.VolatileDisk {
@@ -146,6 +155,20 @@ func (c *cluster) newDisk(name string, flush time.Duration) testbed.VolatileDisk
 }
 
 func (c *cluster) farSource() *member { return c.members[0] }
+
+// tapped are the members that use the tap. They make a quorum.
+func (c *cluster) tapped() []*member { return c.members[:2] }
+
+// pointTap has the tap read a server's pg_wal.
+func (c *cluster) pointTap(server *testbed.Postgres) {
+	if c.tap.Settings["wal_dir"] == server.WALDir() {
+		return
+	}
+	c.tap.Settings["wal_dir"] = server.WALDir()
+	if c.tap.Running() {
+		c.tap.Restart()
+	}
+}
 
 // rebuild clones a server again, as a standby of source.
 func (c *cluster) rebuild(server *testbed.Postgres, source *testbed.Proxy) {

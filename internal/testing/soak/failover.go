@@ -41,7 +41,11 @@ func (s *soak) failOver() {
 		condition: pick(s, conditions),
 		victim:    pick(s, s.members),
 	}
-	f.causeLag()
+	if s.ahead && s.random.IntN(2) == 0 {
+		f.commitIntoHeldTails()
+	} else {
+		f.causeLag()
+	}
 	f.losePrimary()
 	f.troubleVictim()
 	f.handOver()
@@ -56,6 +60,21 @@ func (f *failover) causeLag() {
 	}
 	f.inflict(f.cut(f.heir.toSource), f.cut(pick(f.soak, f.members).links[f.old]))
 	f.pause(2 * time.Second)
+}
+
+// commitIntoHeldTails has commits return that only the tap has delivered. The links stay stalled.
+func (f *failover) commitIntoHeldTails() {
+	f.awaitAhead()
+	for _, m := range f.members {
+		f.stallWalsender(m).cause()
+	}
+	time.Sleep(100 * time.Millisecond) // for the commits that a walsender had delivered
+	before := f.ledger.count()
+	f.pause(time.Second)
+	if held := f.ledger.count() - before; held > 0 { // there are none at the end of a segment
+		f.heldCommits += held
+		f.note("failover with commits in the held tail")
+	}
 }
 
 // losePrimary ends with every proxy running. Links stay broken, so that only the handover can feed an heir that lags.
@@ -130,8 +149,11 @@ func (f *failover) promote() {
 	}
 	f.heir.Promote()
 	f.primary = f.heir
-	f.tap.Settings["wal_dir"] = f.heir.WALDir()
-	f.tap.Restart()
+	if f.random.IntN(2) == 0 {
+		f.pointTap(f.heir.Postgres)
+	} else {
+		f.note("tap left on the deposed primary")
+	}
 	f.awaitCommits()
 }
 
@@ -140,6 +162,7 @@ func (f *failover) rejoin() {
 	f.wakeVictim()
 	f.revive(f.broken, f.old.Process)
 	f.awaitGroup()
+	f.pointTap(f.heir.Postgres)
 	f.dropSlot(f.heir.source.Proxy, f.heir.Name)
 	f.rebuild(f.old.Postgres, f.old.source.Proxy)
 	f.requireCommits(f.heir.Postgres, f.ledger.since(0))

@@ -41,7 +41,7 @@ func (s *soak) disturb() {
 			kill("the tap", s.tap.Process),
 			kill("a proxy of the group", proxy.Process),
 			kill("the far proxy", s.far.Process),
-			s.cut(link), s.stall(link), s.replaceDisk(proxy),
+			s.cut(link), s.stall(link), s.stallWalsender(proxy), s.replaceDisk(proxy), s.tapAStandby(standby),
 			s.primaryLosesPower(), s.proxyLosesPower(proxy), s.allLosePower(),
 		)
 		s.pause(300 * time.Millisecond)
@@ -56,6 +56,16 @@ func kill(victim string, process *testbed.Process) fault {
 
 func (s *soak) cut(link *testbed.Link) fault   { return s.breakLink("cut link", link, link.Cut) }
 func (s *soak) stall(link *testbed.Link) fault { return s.breakLink("stalled link", link, link.Stall) }
+
+// stallWalsender lets acknowledgements through, so a proxy can go on acknowledging ahead.
+func (s *soak) stallWalsender(m *member) fault {
+	link := m.links[s.primary]
+	return s.breakLink("stalled walsender", link, link.StallFromTarget)
+}
+
+func (s *soak) tapAStandby(standby *node) fault {
+	return fault{"tap on a standby", s.tap.Running(), func() { s.pointTap(standby.Postgres) }}
+}
 
 func (s *soak) breakLink(name string, link *testbed.Link, cause func()) fault {
 	return fault{name, !slices.Contains(s.broken, link), func() {
@@ -135,6 +145,7 @@ func (s *soak) heal() {
 	broken := s.broken
 	s.broken = nil
 	s.revive(broken)
+	s.pointTap(s.primary.Postgres)
 }
 
 // revive restores some links, and starts every process but the exceptions.

@@ -1,7 +1,7 @@
 // Command soak runs real servers and a group of three proxies under a checked
-// workload while it kills processes, breaks links, cuts power, replaces disks
-// and promotes standbys. It fails unless every commit that returned survives on
-// every server, every handover succeeds, and no proxy reports a loss.
+// workload while it kills processes, breaks links, cuts power, replaces disks,
+// misleads the tap and promotes standbys. It fails unless every commit that returned
+// survives on every server, every handover succeeds, and no proxy reports a loss.
 package main
 
 import (
@@ -23,6 +23,8 @@ type soak struct {
 	handovers *handovers
 	random    *rand.Rand
 	counts    map[string]int
+	// heldCommits counts those that were only in held tails as a failover began.
+	heldCommits int
 }
 
 // A round begins and ends with everything well.
@@ -50,15 +52,16 @@ func main() {
 	flag.Float64Var(&plan.handoverShare, "handover-share", 0.25, "the share of rounds that are handovers")
 	seed := flag.Uint64("seed", 0, "chooses the faults, though not how they race with the workload; 0 picks one")
 	power := flag.Bool("power-loss", os.Geteuid() == 0, "also cut power, which takes root and loop devices")
+	ahead := flag.Bool("ahead", true, "run the proxies with upstream.acknowledge: ahead")
 	flag.Parse()
 	if *seed == 0 {
 		*seed = 1 + rand.Uint64N(1e9)
 	}
 
 	succeeded := testbed.Run(func(bed *testbed.Bed) {
-		fmt.Printf("PostgreSQL %d, seed %d, power loss %t\n", bed.Version(), *seed, *power)
+		fmt.Printf("PostgreSQL %d, seed %d, power loss %t, ahead %t\n", bed.Version(), *seed, *power, *ahead)
 		s := &soak{
-			cluster: startCluster(bed, *power),
+			cluster: startCluster(bed, *power, *ahead),
 			random:  rand.New(rand.NewPCG(*seed, 0)),
 			counts:  map[string]int{},
 		}
@@ -80,9 +83,14 @@ func (s *soak) run(plan schedule) {
 	for began := time.Now(); !plan.isOver(time.Since(began), s.handovers.count); {
 		s.beginRound()
 		s.pause(time.Second)
-		if s.random.Float64() < plan.handoverShare {
+		switch {
+		case s.random.Float64() < plan.handoverShare:
 			s.failOver()
-		} else {
+		case s.random.IntN(12) == 0:
+			s.tapATwin()
+		case s.random.IntN(5) == 0:
+			s.crashWithAHole()
+		default:
 			s.disturb()
 		}
 		s.settle()
@@ -118,6 +126,7 @@ func (s *soak) printCounts() {
 	for _, event := range slices.Sorted(maps.Keys(s.counts)) {
 		fmt.Printf("%7d %s\n", s.counts[event], event)
 	}
+	fmt.Printf("%7d commits returned while no walsender could deliver them\n", s.heldCommits)
 	for _, proxy := range s.proxies() {
 		fmt.Printf("%7d retractions on %s\n", retractions(proxy), proxy.Name)
 	}

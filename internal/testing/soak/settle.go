@@ -26,6 +26,9 @@ func (s *soak) settle() {
 	}
 	s.awaitProxy(s.far)
 	s.awaitStandby(s.remote, s.far, farIsNew)
+	if s.random.IntN(2) == 0 { // other rounds meet a tap that is still earning its trust
+		s.awaitAhead()
+	}
 	s.checkHealth()
 }
 
