@@ -3,23 +3,35 @@ package test
 import (
 	"encoding/json"
 	"fmt"
-	"regexp"
-	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
-const threeProxiesVote = "select count(*) = 3 from pg_stat_replication where sync_state = 'quorum'"
+const (
+	threeProxiesVote  = "select count(*) = 3 from pg_stat_replication where sync_state = 'quorum'"
+	onlyProxiesStream = "select array_agg(application_name order by application_name) = '{p1,p2,p3}' from " +
+		testbed.Streams
+)
 
 // No file is edited here: the proxies know two members' APIs, and no member's file names a hook.
 func TestPatroniFromAttachToDetach(t *testing.T) {
 	c := newPatroniCluster(parallelBed(t))
-	db1, db2, db3 := c.newMember("db1", nil), c.newMember("db2", nil), c.newMember("db3", nil)
+	behind := func(proxy string) section { return section{"tags": section{"replicatefrom": proxy}} }
+	db1 := c.newMember("db1", behind("p1"))
+	db2 := c.newMember("db2", behind("p1"))
+	db3 := c.newMember("db3", behind("p3"))
 	c.startMembers(db1, db2)
 	c.newProxies(db1, db2)
+	p1, p3 := c.proxies[0], c.proxies[2]
+	for _, proxy := range c.proxies {
+		proxy.Settings["patroni.etcd3.urls"] = "http://" + c.etcd.Addr()
+		proxy.Settings["patroni.etcd3.scope"] = "main"
+		proxy.Settings["patroni.etcd3.api_url"] = "http://" + c.ReservePort().Addr()
+	}
+	p1.Settings["patroni.etcd3.ttl"] = "2min" // so that its members stay stranded while it is dead
+	p3.Settings["patroni.etcd3.ttl"] = "3s"
 	c.startProxies()
 	load := c.roam()
 	load.waitForMore(20)
@@ -27,44 +39,52 @@ func TestPatroniFromAttachToDetach(t *testing.T) {
 
 	requireMatch(c.Bed, c.attach("--dry-run"), `would set postgresql.parameters.synchronous_standby_names: "ANY 2`)
 	c.requireConfig(original)
-	t.Log(c.attach())
+	c.attach()
 	if !db1.answers(threeProxiesVote) {
 		t.Fatal("attach has returned before commits wait for the proxies")
 	}
-	c.requireDriftToBeNoticed(db1)
 	attached := c.dynamicConfig()
 	requireMatch(c.Bed, c.attach(), "already attached")
 	c.requireConfig(attached)
+	awaitHealth(c.Bed, p1, 0)
 
 	db3.Launch()
 	db3.waitUntilStandby()
+	db1.waitFor(onlyProxiesStream)
 	c.switchOver(db1, db3)
-	db3.waitFor(threeProxiesVote)
 	load.waitForMore(20)
 	db1.waitUntilStandby()
 	db2.waitUntilStandby()
+	db3.waitFor(onlyProxiesStream)
+	db3.waitFor(threeProxiesVote)
 
+	p1.Kill()
 	leader := c.failOverToLaggards(load, db3, db1, db2)
+	p1.Start()
 	db3.Launch()
-	leader.waitFor(threeProxiesVote)
-	c.proxies[1].Kill()
-	load.waitForMore(100)
 	db3.waitUntilStandby()
+	leader.waitFor(onlyProxiesStream)
+	leader.waitFor(threeProxiesVote)
 	for _, proxy := range c.proxies {
-		if proxy.Running() && proxy.Status().LostCommits != 0 {
-			t.Errorf("%s counts lost commits: %+v", proxy.Name, proxy.Status().Losses)
+		if s := proxy.Status(); s.LostCommits != 0 {
+			t.Errorf("%s counts lost commits: %+v", proxy.Name, s.Losses)
 		}
-		proxy.Kill()
 	}
 
+	p3.Kill()
+	load.waitForMore(100)
+	leader.waitFor("select count(*) = 1 from pg_stat_replication where application_name = 'db3'")
+
+	for _, proxy := range c.proxies {
+		proxy.Kill()
+	}
 	leader.waitFor("select count(*) > 0 from pg_stat_activity where wait_event = 'SyncRep'")
-	requireCLI(c.Bed, c.proxies[0], "would remove postgresql.pre_promote", "patroni", "detach", "--dry-run")
+	requireCLI(c.Bed, p1, "would remove postgresql.pre_promote", "patroni", "detach", "--dry-run")
 	c.requireConfig(attached)
-	t.Log(requireCLI(c.Bed, c.proxies[0], "detached", "patroni", "detach"))
+	requireCLI(c.Bed, p1, "detached", "patroni", "detach")
 	c.requireConfig(original)
-	requireCLI(c.Bed, c.proxies[0], "not attached", "patroni", "detach")
+	requireCLI(c.Bed, p1, "not attached", "patroni", "detach")
 	load.waitForMore(20)
-	db3.waitUntilStandby()
 	c.switchOver(leader, db3)
 	load.waitForMore(20)
 
@@ -76,17 +96,11 @@ func TestPatroniFromAttachToDetach(t *testing.T) {
 	}
 }
 
-// failOverToLaggards kills the leader while only the proxies have its latest commits, and returns its heir.
+// failOverToLaggards kills the leader while the others get no WAL, and returns its heir.
 func (c *patroniCluster) failOverToLaggards(
 	load *roamers, leader *patroniMember, others ...*patroniMember,
 ) *patroniMember {
 	c.Helper()
-	senders := leader.sql("select pid from pg_stat_replication where application_name ~ '^db'")
-	for field := range strings.FieldsSeq(senders) {
-		pid, err := strconv.Atoi(field)
-		c.Must(err)
-		c.Must(syscall.Kill(pid, syscall.SIGSTOP))
-	}
 	load.waitForMore(200)
 	leader.crash()
 	for _, member := range others {
@@ -96,10 +110,7 @@ func (c *patroniCluster) failOverToLaggards(
 	}
 	c.expire(leader)
 	heir := c.awaitPrimary(others...)
-	const handover = `(?s)pointed the standby.*restored the standby's settings.*pre_promote script .* exited with 0`
-	if !regexp.MustCompile(handover).MatchString(heir.Log()) {
-		c.Errorf("the new leader's log does not show the handover")
-	}
+	heir.WaitForLog(`(?s)pointed the standby.*restored the standby's settings.*pre_promote script .* exited with 0`)
 	load.waitForMore(20)
 	return heir
 }

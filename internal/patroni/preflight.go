@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/lineage"
@@ -112,8 +112,6 @@ func askProxy(ctx context.Context, conninfo connstring.Conninfo) (view proxyView
 	return view, err
 }
 
-var notInSlotName = regexp.MustCompile(`[-.]`)
-
 // checkNames refuses a name or a slot that two would share. Two standbys of one name are two votes.
 func checkNames(proxies []Proxy, cluster Cluster) error {
 	for i, p := range proxies {
@@ -127,8 +125,7 @@ func checkNames(proxies []Proxy, cluster Cluster) error {
 			}
 		}
 		for _, member := range cluster.Servers() {
-			slot := notInSlotName.ReplaceAllString(strings.ToLower(member.Name), "_")
-			if strings.EqualFold(p.Name, member.Name) || p.Slot == slot {
+			if strings.EqualFold(p.Name, member.Name) || p.Slot == config.MemberSlot(member.Name) {
 				return fmt.Errorf("the proxy %q has the name or the slot of the member %q: "+
 					"change its upstream.application_name and upstream.slot", p.Name, member.Name)
 			}

@@ -268,6 +268,12 @@ var mutants = []mutant{
 		without: "return members >= 0 || needed > 0",
 	},
 	{
+		name: "patroni-list", file: "internal/lineage/learn.go",
+		killer:  "TestALearnerDoesNotTakePatronisListForComplete",
+		rule:    " && !s.MayLackHeir() {",
+		without: " {",
+	},
+	{
 		name: "catch-up", file: "internal/ballot/standing.go", killer: groupSimulation,
 		rule:    "s.CatchUp = upstreamEnd",
 		without: "s.CatchUp = 0",
