@@ -189,7 +189,7 @@ func TestAheadATapThatLiesRaisesTheAlarm(t *testing.T) {
 	proxy.WaitFor("the alarm", func(s testbed.Status) bool { return s.Ahead.Alarm != "" && isStreaming(s) })
 	requireSameData(bed, primary, standby)
 	requireSetAside(bed, proxy, "unflushed", "a lie")
-	requireCLIFailure(bed, proxy, "contradicts", "check")
+	requireProblem(bed, proxy, "contradicts", "reload")
 
 	tap.Settings["wal_dir"] = primary.WALDir()
 	tap.Restart()
