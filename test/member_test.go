@@ -105,6 +105,14 @@ func (m *patroniMember) waitUntilFollowing(source testbed.Port) {
 	m.waitFor(fmt.Sprintf("select status = 'streaming' and sender_port = %d from pg_stat_wal_receiver", source))
 }
 
+// waitForCycles waits until Patroni has forgotten what etcd held before. It remembers its last look.
+func (m *patroniMember) waitForCycles() {
+	m.bed.Helper()
+	const cycle = "no action. I am"
+	goal := strings.Count(m.Log(), cycle) + 2
+	m.bed.Until("two cycles of "+m.Name, func() bool { return strings.Count(m.Log(), cycle) >= goal })
+}
+
 // requireNoDeadSlot requires every slot on the leader to move on, and those of the proxies to be there.
 func requireNoDeadSlot(leader *patroniMember) {
 	leader.bed.Helper()
@@ -170,9 +178,7 @@ func TestMembersBehindProxies(t *testing.T) {
 	c.Until("the proxies' keys to lapse", func() bool {
 		return c.etcdctl("get", "--prefix", "/service/main/members/p") == ""
 	})
-	const cycle = "following a leader" // a race goes by the members of the last one too
-	cycles := strings.Count(db2.Log(), cycle)
-	c.Until("db2 to see that", func() bool { return strings.Count(db2.Log(), cycle) >= cycles+2 })
+	db2.waitForCycles()
 	c.expire(db1)
 	c.awaitPrimary(db2)
 	requireMatch(c.Bed, db2.Log(), `Got response from p1 .*"nofailover":true`)
@@ -182,6 +188,10 @@ func TestMembersBehindProxies(t *testing.T) {
 	db3.waitFor("select count(*) = 1 from t where v = 'on the new leader'")
 
 	t.Log("etcd hangs, and the leader stays")
+	c.Until("p2 on the failsafe list", func() bool {
+		return strings.Contains(c.etcdctl("get", "/service/main/failsafe"), `"p2"`)
+	})
+	db2.waitForCycles()
 	c.etcdServer.Signal(syscall.SIGSTOP)
 	db2.WaitForLog("continue to run as a leader because failsafe mode is enabled")
 	c.etcdServer.Signal(syscall.SIGCONT)
