@@ -30,6 +30,7 @@ type Conn struct {
 	Local bool
 
 	netConn   net.Conn
+	records   *recordWriter // beneath netConn's TLS, or nil
 	version   uint32
 	cancelKey []byte
 	onCancel  atomic.Pointer[func()]

@@ -87,11 +87,13 @@ func (l *login) startDirectTLS() error {
 }
 
 func (l *login) handshake(socket net.Conn) error {
-	encrypted := tls.Server(socket, l.policy.tls)
+	records := &recordWriter{Conn: socket}
+	encrypted := tls.Server(records, l.policy.tls)
 	if err := encrypted.Handshake(); err != nil {
 		return fmt.Errorf("TLS handshake: %w", err)
 	}
 	l.conn.netConn = encrypted
+	l.conn.records = records
 	l.conn.in.Reset(encrypted)
 	return nil
 }

@@ -32,8 +32,8 @@ func (l outboxListener) Accept() (net.Conn, error) {
 
 // outboxOf finds the outbox of a connection that an outboxListener accepted.
 func outboxOf(conn net.Conn) *outbox {
-	if encrypted, ok := conn.(interface{ NetConn() net.Conn }); ok {
-		conn = encrypted.NetConn()
+	if layer, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		return outboxOf(layer.NetConn())
 	}
 	return conn.(*outbox)
 }

@@ -31,6 +31,11 @@ type batch [fileStep + smallStep + 1<<10]byte
 // batches are taken only while sending, so an idle client costs none.
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
+// startOf returns where frames begin in a buffer that files are read into. Some AMD processors
+// copy at a third of their speed to an address that lies 1 to 31 bytes further into its page
+// than the source does. Just such a shift is what a frame's header would give its WAL.
+func startOf(room []byte) []byte { return room[64:64] }
+
 // sender writes to one client. Usually whoever has new WAL calls push, which
 // writes without blocking and wakes nobody. Everything else falls to the
 // client's goroutine in run, where a slow client delays only itself.
@@ -126,6 +131,8 @@ func (w *sender) sendAll() (ended bool, err error) {
 			return false, w.write(w.appendKeepalive(nil))
 		case w.worthLending(step):
 			err = w.lend(step)
+		case w.isFarBehind(step):
+			err = w.catchUp(step)
 		default:
 			err = w.copy(step)
 		}
@@ -203,7 +210,7 @@ func (w *sender) nextStep(size int) (buffer.Step, error) {
 func (w *sender) copy(step buffer.Step) error {
 	scratch := batches.Get().(*batch)
 	defer batches.Put(scratch)
-	out, err := w.appendStep(w.appendKeepalive(scratch[:0]), step, w.source.read)
+	out, err := w.appendStep(w.appendKeepalive(startOf(scratch[:])), step, w.source.read)
 	// An early client often has a confirmation and new bytes due together, and they compress better so.
 	for w.client.early && err == nil && len(out) < smallStep {
 		step, err = w.nextStep(smallStep)
@@ -231,6 +238,5 @@ func (w *sender) write(frames []byte) error {
 		}
 		frames = packed
 	}
-	_, err := w.client.Conn.NetConn().Write(frames)
-	return pgserver.SendFailed(err)
+	return pgserver.SendFailed(w.client.Conn.WriteFrames(frames))
 }
