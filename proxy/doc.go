@@ -21,6 +21,7 @@
 //
 //	store     progress, standing   ack acknowledges
 //	store     confirmed, tail      fanout sends
+//	store     delay                fanout counts it towards clients.batch_delay
 //	store     fork                 ack and slots cut their positions back
 //	store     fence, unfence       follow forgets a halt; fanout revokes the grant
 //	store     flush, confirmation  follow measures what the tap saves
@@ -55,6 +56,9 @@
 // that connects to the tap. The upstream connection and the tap's each have four
 // that read and flush, and two that watch for silence. A client has one, and a
 // second while it streams or is passed through.
+//
+// One more asks whom the upstream's commits wait for. While none waits for this
+// proxy, one reading goroutine takes a busy stream in batches, and starts another for each flush.
 //
 // While the log is learning, the upstream connection has one more: the learner.
 // Each round of its questions adds one for each other host and each proxy of the

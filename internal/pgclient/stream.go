@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -25,6 +26,9 @@ var ErrTimelineEnded = errors.New("the timeline has ended")
 type Stream struct {
 	// Role is the Conn's.
 	Role string
+	// Turn, if set, wraps each of Serve's turns, in which receive takes all that has come.
+	// It returns the error of receive, or one of its own. Turns never overlap.
+	Turn func(receive func() error) error
 
 	conn         net.Conn
 	frontend     *pgproto3.Frontend
@@ -103,14 +107,22 @@ func (s *Stream) Detach() error { return s.bare().(*socket.Conn).Detach() }
 // Serve is Receive in a loop, on threads of its own. The thread that has taken
 // all that has come calls after, which may block: the others carry on.
 func (s *Stream) Serve(threads int, visit func(payload []byte) error, after func()) error {
-	return s.bare().(*socket.Conn).Serve(threads, func() error {
+	receive := func() error {
 		for {
 			if err := s.Receive(visit); err != nil {
 				return err
 			}
 		}
-	}, after)
+	}
+	turn := receive
+	if s.Turn != nil {
+		turn = func() error { return s.Turn(receive) }
+	}
+	return s.bare().(*socket.Conn).Serve(threads, turn, after)
 }
+
+// Await is for a Turn that has taken all. It waits a while for more, and reports whether any has come.
+func (s *Stream) Await(longest time.Duration) bool { return s.bare().(*socket.Conn).Await(longest) }
 
 // bare is the connection below any TLS.
 func (s *Stream) bare() net.Conn {

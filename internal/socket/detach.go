@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -93,6 +94,14 @@ func (c *Conn) Read(p []byte) (int, error) {
 	}
 	c.budget -= n
 	return n, nil
+}
+
+// Await lets a turn go on after ErrDrained. It waits a while for more to read, and reports whether any has come.
+func (c *Conn) Await(longest time.Duration) bool {
+	c.budget = turnBytes
+	timeout := unix.NsecToTimespec(int64(longest))
+	ready, _ := unix.Ppoll([]unix.PollFd{{Fd: int32(c.fd), Events: unix.POLLIN}}, &timeout, nil) // or interrupted
+	return ready > 0
 }
 
 func (c *Conn) Write(p []byte) (int, error) {

@@ -11,7 +11,12 @@ import (
 )
 
 // Socket is a bare TCP connection. One goroutine may write at a time.
-type Socket struct{ raw syscall.RawConn }
+type Socket struct {
+	raw syscall.RawConn
+	// unwritten and writeSome are TryWrite's. A closure for each write would be a twentieth of its cost.
+	unwritten []byte
+	writeSome func(fd uintptr)
+}
 
 // Of returns nil for a connection that is not bare TCP.
 func Of(conn net.Conn) *Socket {
@@ -23,14 +28,23 @@ func Of(conn net.Conn) *Socket {
 	if err != nil {
 		return nil
 	}
-	return &Socket{raw}
+	s := &Socket{raw: raw}
+	s.writeSome = func(fd uintptr) {
+		n, _ := send(fd, s.unwritten, 0)
+		s.unwritten = s.unwritten[n:]
+	}
+	return s
 }
 
 // TryWrite writes what fits without waiting. It leaves errors for a later write to meet.
 func (s *Socket) TryWrite(p []byte) (written int) {
-	if len(p) > 0 {
-		_ = s.raw.Control(func(fd uintptr) { written, _ = send(fd, p, 0) })
+	if len(p) == 0 {
+		return 0
 	}
+	s.unwritten = p
+	_ = s.raw.Control(s.writeSome)
+	written = len(p) - len(s.unwritten)
+	s.unwritten = nil
 	return written
 }
 

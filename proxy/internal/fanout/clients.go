@@ -39,6 +39,8 @@ type Clients struct {
 	// News that no round has taken up yet.
 	hasConfirmed, hasEarly atomic.Bool
 	roundWanted            event.Signal
+	// delayed is how much of clients.batch_delay that news has spent already, on its way into the log.
+	delayed atomic.Int64
 }
 
 // members never changes once published, so the commit path reads it without a lock.
@@ -54,6 +56,7 @@ func New(live *settings.Live, dataDir *store.Store, archive *archiving.Archive) 
 	set.members.Store(&members{})
 	dataDir.OnConfirmed(set.sendConfirmed)
 	dataDir.OnTailChange(set.sendEarly)
+	dataDir.OnDelay(func(delay time.Duration) { set.delayed.Store(int64(delay)) })
 	dataDir.OnUnfence(set.Revoke)
 	live.OnChange(set.applyRule)
 	return set

@@ -61,7 +61,8 @@ func (set *Clients) sendRounds(ctx context.Context) {
 			return
 		case <-set.roundWanted:
 		}
-		if wait := pace.next(time.Now(), set.settings.Get().Clients.BatchDelay); wait > 0 {
+		interval := max(0, set.settings.Get().Clients.BatchDelay-time.Duration(set.delayed.Swap(0)))
+		if wait := pace.next(time.Now(), interval); wait > 0 {
 			backoff.Sleep(ctx, wait)
 		}
 		for _, c := range set.takeNews() {

@@ -12,6 +12,7 @@ import (
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/quorum"
+	"github.com/walproxy/walproxy/proxy/internal/event"
 )
 
 const (
@@ -19,6 +20,9 @@ const (
 	commitsInterval = 4 * time.Second
 	// longestCommitsRetry keeps a server that has no walsender to spare from logging many refusals.
 	longestCommitsRetry = time.Minute
+	// While the stream is being batched, an answer is renewed after renewAfter, and relied on for reliableFor.
+	renewAfter  = 900 * time.Millisecond
+	reliableFor = 1100 * time.Millisecond
 )
 
 // CommitSettings say what the upstream's commits wait for.
@@ -34,6 +38,8 @@ type CommitSettings struct {
 	NamesProxy bool
 	// Level is its synchronous_commit, which a role, a database or a session may override.
 	Level string
+
+	askedAt time.Time
 }
 
 // commitWatch keeps the CommitSettings of the host that is being streamed from.
@@ -44,6 +50,32 @@ type commitWatch struct {
 	latest atomic.Pointer[CommitSettings] // nil while they are not known
 	// isProxy is set while that host is another walproxy.
 	isProxy atomic.Bool
+	// wanted brings the next question forward.
+	wanted event.Signal
+}
+
+func newCommitWatch(hosts *prober, logger *zap.Logger) *commitWatch {
+	return &commitWatch{hosts: hosts, logger: logger, wanted: event.NewSignal()}
+}
+
+// mayWait reports that, as far as is known, a commit may wait for this proxy.
+func (w *commitWatch) mayWait() bool {
+	latest := w.latest.Load()
+	return latest == nil || latest.NamesProxy
+}
+
+// renew is for a caller that is about to rely on no commit waiting. It reports whether that
+// has been said recently enough, and has the upstream asked again before it no longer has.
+func (w *commitWatch) renew(now time.Time) (reliable bool) {
+	latest := w.latest.Load()
+	if latest == nil || latest.NamesProxy {
+		return false
+	}
+	age := now.Sub(latest.askedAt)
+	if age >= renewAfter {
+		w.wanted.Wake()
+	}
+	return age < reliableFor
 }
 
 // run asks at intervals until ctx ends. It keeps no connection, since that would take up a walsender.
@@ -51,7 +83,7 @@ func (w *commitWatch) run(ctx context.Context, host connstring.Host) {
 	defer w.latest.Store(nil)
 	defer w.isProxy.Store(false)
 	delay := backoff.Delay{First: commitsInterval, Longest: longestCommitsRetry}
-	for {
+	for ctx.Err() == nil {
 		current, err := w.ask(ctx, host)
 		previous := w.latest.Swap(current)
 		switch {
@@ -66,9 +98,20 @@ func (w *commitWatch) run(ctx context.Context, host connstring.Host) {
 		case previous != nil:
 			w.logger.Info("cannot tell whether the upstream's commits wait for this proxy", zap.Error(err))
 		}
-		if !backoff.Sleep(ctx, delay.Next()) {
-			return
-		}
+		w.await(ctx, delay.Next())
+	}
+}
+
+// await returns when the next question is due or wanted, or ctx has ended.
+func (w *commitWatch) await(ctx context.Context, longest time.Duration) {
+	select {
+	case <-w.wanted: // of the question that has just been asked
+	default:
+	}
+	select {
+	case <-ctx.Done():
+	case <-w.wanted:
+	case <-time.After(longest):
 	}
 }
 
@@ -88,6 +131,7 @@ func (w *commitWatch) read(ctx context.Context, conn *pgclient.Conn) (*CommitSet
 	if conn.Role() != "" {
 		return nil, nil
 	}
+	askedAt := time.Now()
 	names, err := conn.Show(ctx, "synchronous_standby_names")
 	if err != nil {
 		return nil, err
@@ -113,6 +157,7 @@ func (w *commitWatch) read(ctx context.Context, conn *pgclient.Conn) (*CommitSet
 		Rule:         rule,
 		NamesProxy:   rule.Names(self),
 		Level:        level,
+		askedAt:      askedAt,
 	}, nil
 }
 

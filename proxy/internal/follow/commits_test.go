@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/protocol"
@@ -28,7 +29,7 @@ func watchOf(t *testing.T, role string, show func(name string) string) *commitWa
 		})
 	})
 	f.Reload(fmt.Sprintf("upstream: {conninfo: '%s', application_name: p1}", address))
-	return &commitWatch{hosts: newProber(f.Settings, f.Store), logger: f.Logger}
+	return newCommitWatch(newProber(f.Settings, f.Store), f.Logger)
 }
 
 func TestWhoseCommitsWaitForTheProxy(t *testing.T) {
@@ -52,6 +53,27 @@ func TestWhoseCommitsWaitForTheProxy(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("under %q on a server of role %q, the proxy is %s, want %s", c.names, c.role, got, c.want)
+		}
+	}
+}
+
+func TestOnlyARecentAnswerAllowsAPause(t *testing.T) {
+	now := time.Now()
+	for name, c := range map[string]struct {
+		latest           *CommitSettings
+		reliable, renews bool
+	}{
+		"none":   {nil, false, false},
+		"named":  {&CommitSettings{NamesProxy: true, askedAt: now}, false, false},
+		"fresh":  {&CommitSettings{askedAt: now}, true, false},
+		"ageing": {&CommitSettings{askedAt: now.Add(-renewAfter)}, true, true},
+		"stale":  {&CommitSettings{askedAt: now.Add(-reliableFor)}, false, true},
+	} {
+		watch := newCommitWatch(nil, nil)
+		watch.latest.Store(c.latest)
+		reliable := watch.renew(now)
+		if renews := len(watch.wanted) > 0; reliable != c.reliable || renews != c.renews {
+			t.Errorf("%s: reliable is %t, and renewal %t", name, reliable, renews)
 		}
 	}
 }

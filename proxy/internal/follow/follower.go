@@ -72,7 +72,7 @@ func New(
 		turns:    newTurns(),
 	}
 	f.learner = newLearner(live, dataDir, f.hosts, logger)
-	f.commits = &commitWatch{hosts: f.hosts, logger: logger}
+	f.commits = newCommitWatch(f.hosts, logger)
 	dataDir.OnFence(f.state.clearHalt)
 	return f
 }
@@ -149,14 +149,6 @@ func (f *Follower) followBest(ctx context.Context) error {
 		if backoff.Sleep(ctx, probeInterval) {
 			promoted = f.hosts.awaitNewer(ctx, host, probeInterval)
 			end(promoted)
-		}
-	})
-	watcher.Go(func() {
-		for backoff.Sleep(ctx, probeGrace) {
-			if _, streaming := f.state.streamingFrom(); streaming {
-				f.commits.run(ctx, host)
-				return
-			}
 		}
 	})
 	err = f.follow(ctx, host)

@@ -61,6 +61,7 @@ func (f *Follower) receive(
 		f.state.streaming(upstream.Host, stream.WireBytes)
 		f.logger.Info("streaming from the upstream", zap.Stringer("host", upstream.Host),
 			zap.Uint32("timeline", upstream.History.Timeline), zap.Stringer("from", from))
+		helpers.Go(func() { f.commits.run(ctx, upstream.Host) })
 		if usesTap {
 			source := tapSource{log: in.log, primary: upstream.Host, ahead: in.ahead.trustsTap()}
 			helpers.Go(func() { f.tap.run(ctx, source) })
@@ -73,15 +74,21 @@ func (f *Follower) receive(
 			})
 		}
 	}}
+	batches := batcher{settings: f.settings, commits: f.commits, stream: stream, log: in.log, flushes: &helpers}
+	batches.apply = func(payload []byte) error {
+		if err := in.take(payload); err != nil {
+			f.ahead.noteEnd(err)
+			return err
+		}
+		return start.advance()
+	}
+	// Whoever runs a tap wants WAL early, and a pause would distort what the tap is seen to save.
+	if !usesTap {
+		stream.Turn = batches.turn
+	}
 	err := start.advance()
 	if err == nil {
-		err = storeAndFlush(stream, in.log, func(payload []byte) error {
-			if err := in.take(payload); err != nil {
-				f.ahead.noteEnd(err)
-				return err
-			}
-			return start.advance()
-		})
+		err = storeAndFlush(stream, in.log, batches.take)
 	}
 	if pgclient.HasCode(err, pgerrcode.UndefinedFile) {
 		err = fmt.Errorf("the WAL that this proxy needs from %s on is gone from the upstream; "+

@@ -11,7 +11,7 @@ import (
 // the change, and all but OnFlush's with none of the log's locks held. Most are on the commit path.
 type events struct {
 	progressed, confirmed, tailChanged event.Event
-	flushTimed                         event.Of[time.Duration]
+	flushTimed, delayed                event.Of[time.Duration]
 	confirmedTo                        event.Of[wal.LSN]
 	forking, forked                    event.Of[wal.LSN]
 	fenced, unfenced                   event.Event
@@ -31,6 +31,9 @@ func (e *events) OnTailChange(listener func()) { e.tailChanged.Listen(listener) 
 
 // OnFlush tells listener how long each flush of WAL took. It must not use the log, whose locks may be held.
 func (e *events) OnFlush(listener func(took time.Duration)) { e.flushTimed.Listen(listener) }
+
+// OnDelay tells listener how long the WAL that comes next has been held back, to be batched.
+func (e *events) OnDelay(listener func(delay time.Duration)) { e.delayed.Listen(listener) }
 
 // BeforeFork tells listener where the log is about to be cut back to.
 func (e *events) BeforeFork(listener func(at wal.LSN)) { e.forking.Listen(listener) }

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"time"
+
 	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/wal"
@@ -15,6 +17,9 @@ type Log struct {
 
 // Flush makes what was received durable.
 func (l *Log) Flush() { l.Log.Flush(l.events.progressed.Fire) }
+
+// NoteDelay says how long the WAL that comes next has been held back.
+func (l *Log) NoteDelay(delay time.Duration) { l.events.delayed.Fire(delay) }
 
 // Fork moves the log to a timeline that leaves the current one at a position.
 // heir is the ballot of the server whose own timeline that is, or zero.
