@@ -77,7 +77,7 @@ func (o *operated) seeTheStandbyEverywhere() {
 
 	requireMatch(o.Bed, o.psql("show clients;"),
 		`^\d+\|standby\|replicator\|127.0.0.1:\d+\|f\|[^|]+\|streaming\|f\|f\|standby\|1\|0/`)
-	requireMatch(o.Bed, o.psql("SHOW SLOTS"), `^standby\|t\|f\|f\|0/\w+\|\d+\|\d+\|\|$`)
+	requireMatch(o.Bed, o.psql("SHOW SLOTS"), `^standby\|t\|f\|f\|0/\w+\|\d+\|\d+\|\|\|$`)
 	requireMatch(o.Bed, o.psql("SHOW UPSTREAM"), `^streaming\|`+o.primary.Addr()+`\|proxy\|`)
 	requireMatch(o.Bed, o.psql("SHOW IO"), `^writer\|fsync\|file\|[1-9]`)
 	settings := o.psql("SHOW CONFIG")
