@@ -4,6 +4,7 @@ package buffer
 // the upstream has confirmed them. None is, unless their source states a horizon.
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -21,10 +22,12 @@ type trust struct {
 	// horizon ends all that the primary's files held when the source began. An
 	// earlier life of the primary may have written that.
 	horizon lsn
-	// firstNew ends the source's first whole record beyond the horizon, or is zero. Guarded by Log.mu.
+	// firstNew ends the source's first early record beyond the horizon, or is zero. Guarded by Log.mu.
 	firstNew lsn
 	// scanner follows what the source delivers, under writeMu. It is nil while it has no place.
 	scanner *wal.Scanner
+	// checkedFrom starts the first record that the scanner has seen whole, or is zero.
+	checkedFrom lsn
 }
 
 // Trust says how far the source of early bytes is from being acknowledged ahead.
@@ -107,21 +110,27 @@ func (l *Log) vouch(t *trust, data []byte, at lsn) {
 	switch {
 	case !isValid: // recovery would stop there, so the walsender must pass it first
 		t.firstNew = 0
-	case t.firstNew == 0 && end > t.horizon:
+	case t.firstNew == 0 && end > t.horizon && end > p.confirmed:
 		t.firstNew = end
+	case p.confirmed < t.checkedFrom: // it skipped into a record, the rest of which nothing has checked
 	case t.isEarned(p) && end <= p.acknowledgeLimit():
 		l.feed.ahead = max(l.feed.ahead, end)
 		p.ahead = max(p.ahead, end)
 	}
 }
 
-// scan returns the end of the last record that data completes, or zero.
+// scan returns the end of the last record that data completes, or zero. It leaves out a shutdown
+// checkpoint, so that a primary stops only once its walsender has delivered everything.
 func (t *trust) scan(l *Log, data []byte, at lsn) (end lsn, isValid bool) {
 	if t.scanner == nil || t.scanner.Pos() != at { // a source skips only to a position that is confirmed
 		t.scanner = wal.NewScanner(l.layout, l.History().Timeline, at)
+		t.checkedFrom = 0
 	}
 	err := t.scanner.Feed(data, func(record *wal.Record) bool {
-		end = record.End
+		t.checkedFrom = cmp.Or(t.checkedFrom, record.Start)
+		if !record.IsShutdown() {
+			end = record.End
+		}
 		return true
 	})
 	if err != nil {
@@ -131,7 +140,11 @@ func (t *trust) scan(l *Log, data []byte, at lsn) (end lsn, isValid bool) {
 }
 
 // contradicted ends a Feed, and words why. It needs writeMu.
+//
+// Commits up to the acknowledged position will return without the proxy. So,
+// like a learner, the log counts in no handover until it has got there.
 func (f *Feed) contradicted(at lsn) error {
 	f.log.setFeed(nil)
-	return fmt.Errorf("%w, from %s to %s", ErrContradicted, at, f.ahead)
+	alarm := fmt.Errorf("%w, from %s to %s", ErrContradicted, at, f.ahead)
+	return errors.Join(alarm, f.log.amendStanding(func(s *Standing) { s.CatchUp = max(s.CatchUp, f.ahead) }))
 }

@@ -111,7 +111,7 @@ func TestAnInvalidRecordCostsATapItsTrust(t *testing.T) {
 func TestAContradictionEndsTheConnectionThatWasAcknowledged(t *testing.T) {
 	f, tap := startAhead(t)
 	tap.commit()
-	tap.commit()
+	acknowledged := tap.commit()
 	f.primary = f.primary.Crash(f.sent)
 	end := f.write(20, 2)
 	if err := f.trySend(); !errors.Is(err, ErrContradicted) {
@@ -124,6 +124,9 @@ func TestAContradictionEndsTheConnectionThatWasAcknowledged(t *testing.T) {
 	if losses := f.Losses(); f.State().Received != end || len(losses) != 1 || losses[0].Commits != 2 {
 		t.Errorf("the log ends at %s, not %s, or has not set two commits aside: %+v", f.State().Received, end, losses)
 	}
+	if standing := f.State().Standing; standing.CatchUp != acknowledged {
+		t.Errorf("commits up to %s return without it, and it counts in a handover: %+v", acknowledged, standing)
+	}
 }
 
 func TestAPrimarysCrashRaisesNoAlarm(t *testing.T) {
@@ -135,6 +138,55 @@ func TestAPrimarysCrashRaisesNoAlarm(t *testing.T) {
 	f.send()
 	f.expectPrimarysWAL()
 	if losses := f.Losses(); len(losses) != 1 || losses[0].Verdict != Unflushed {
+		t.Errorf("recorded %+v", losses)
+	}
+}
+
+func TestATapThatOnlyEchoesTheWalsenderEarnsNoTrust(t *testing.T) {
+	f := startFixture(t)
+	f.store(100)
+	tap := f.connectAheadTap()
+	end := f.store(50)
+	f.must(tap.Add(tap.next, f.primary.Range(tap.next, end)))
+	if f.Trust().Earned {
+		t.Error("it is trusted, as one that reads a standby would be")
+	}
+}
+
+func TestNothingIsAcknowledgedPastARecordThatASkipLandsIn(t *testing.T) {
+	f, tap := startAhead(t)
+	page := tinyLayout.PageStart(f.primary.Append(walgen.Commit, 300, 1).End)
+	f.must(f.feed.Flushed(f.sent, f.primary.Range(f.sent, page)))
+	f.sent = page
+	skippedTo, err := tap.Confirmed()
+	f.must(err)
+	end := f.primary.Append(walgen.Commit, 40, 1).End
+	f.must(tap.Add(skippedTo, f.primary.Range(skippedTo, end)))
+	f.Flush(func() {})
+	f.expectReportable("while the rest of that record is unchecked", page, page)
+
+	f.send()
+	end = tap.commit()
+	f.expectReportable("once it is confirmed", end, f.sent)
+}
+
+func TestAShutdownWaitsForTheWalsender(t *testing.T) {
+	f, tap := startAhead(t)
+	commit := tap.commit()
+	f.must(tap.Add(commit, f.primary.Range(commit, f.primary.Append(walgen.Shutdown, 40, 1).End)))
+	f.Flush(func() {})
+	f.expectReportable("with a shutdown checkpoint held", commit, commit)
+}
+
+func TestAnotherServerDoesNotShowThatATailWasNeverFlushed(t *testing.T) {
+	f, tap := startAhead(t)
+	tap.commit()
+	f.primary = f.primary.Crash(f.sent)
+	f.write(20, 2)
+	f.follow()
+	f.feed.SetLossPolicy(LossPolicy{IsOtherServer: true})
+	f.send()
+	if losses := f.Losses(); len(losses) != 1 || losses[0].LostCommits() != 1 {
 		t.Errorf("recorded %+v", losses)
 	}
 }

@@ -18,6 +18,9 @@ import (
 type LossPolicy struct {
 	// Verdict, unless Lost, is why the caller knows that no commit in the tail returned.
 	Verdict Verdict
+	// IsOtherServer is set for a primary that is not the one which the tail came from.
+	// That it lacks early bytes does not show that they were never flushed.
+	IsOtherServer bool
 	// Allow, if set, may keep the tail in the log with an error. It must not use the log.
 	Allow func(Loss) error
 }
@@ -36,7 +39,7 @@ func (f *Feed) setAside(at lsn, p positions) error {
 	}
 	verdict := f.losses.Verdict
 	wasFlushed := p.recoveredFlushed && at < p.recovered
-	if verdict == Lost && !wasFlushed {
+	if verdict == Lost && !wasFlushed && !f.losses.IsOtherServer {
 		verdict = Unflushed
 	}
 	loss, err := l.recordLoss(at, verdict)

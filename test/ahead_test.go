@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
@@ -168,8 +169,10 @@ func TestAheadATapThatLiesRaisesTheAlarm(t *testing.T) {
 	bed := parallelBed(t)
 	primary := quickPrimary(bed, "primary")
 	twin := bed.Standby("twin", primary)
-	tap := bed.Tap("tap", twin) // a standby's files pass every check, for as long as it is one
-	proxy := bed.Proxy("proxy", primary, testbed.WithTap(tap), testbed.Ahead())
+	tap := bed.Tap("tap", twin)
+	// The files of a standby that is quicker than the proxy pass every check, for as long as it is one.
+	walsender := bed.Link(primary, 100*time.Millisecond)
+	proxy := bed.Proxy("proxy", walsender, testbed.WithTap(tap), testbed.Ahead(), quickAdmin(bed))
 	primary.MakeSynchronous("proxy")
 	standby := bed.Standby("standby", proxy)
 	pauseBackgroundWriter(bed, primary)
@@ -177,12 +180,14 @@ func TestAheadATapThatLiesRaisesTheAlarm(t *testing.T) {
 	waitForMark(bed, proxy, primary)
 	proxy.WaitUntilAhead(primary)
 	replayEverything(twin, primary)
+	walsender.SetRoundTrip(0)
 
 	twin.Kill()
 	bed.Must(os.Remove(filepath.Join(twin.DataDir, "standby.signal")))
 	twin.Start()
 	twin.SQL("set synchronous_commit = local; " + insertRow("a lie"))
-	lie := twin.Flushed()
+	lie := twin.LSN("select pg_logical_emit_message(false, 'more', repeat('x', 300000))")
+	twin.Barrier()
 	proxy.WaitFor("the twin's WAL to be acknowledged", func(s testbed.Status) bool { return s.Acknowledged.LSN >= lie })
 	twin.Kill()
 	primary.SQL(insertRow("the truth"))
@@ -190,6 +195,12 @@ func TestAheadATapThatLiesRaisesTheAlarm(t *testing.T) {
 	requireSameData(bed, primary, standby)
 	requireSetAside(bed, proxy, "unflushed", "a lie")
 	requireProblem(bed, proxy, "contradicts", "reload")
+
+	t.Log("commits return without the proxy, up to where the lie went")
+	_, err := tryHandover(bed, standby, []testbed.Endpoint{proxy}, "--dry-run")
+	requireFailure(bed, err, "learner")
+	primary.WriteWAL(1)
+	proxy.WaitFor("a vote", isVoting)
 
 	tap.Settings["wal_dir"] = primary.WALDir()
 	tap.Restart()

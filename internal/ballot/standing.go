@@ -28,7 +28,8 @@ type Standing struct {
 
 	// Learning is set while a new log has yet to learn what the lost one may have promised.
 	Learning bool `json:"learning,omitempty"`
-	// CatchUp, unless zero, is the end of what the lost log may have acknowledged, until the mark gets there.
+	// CatchUp, unless zero, ends WAL that the log lacks and that may have been acknowledged in its name:
+	// by a lost log, or on a lying tap's word. It lasts until the mark gets there.
 	CatchUp wal.LSN `json:"catch_up,omitempty"`
 }
 

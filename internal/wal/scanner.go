@@ -27,6 +27,9 @@ func (r *Record) is(manager, mask, kind byte) bool {
 // IsSwitch reports an XLOG_SWITCH, after which the segment holds only filler.
 func (r *Record) IsSwitch() bool { return r.is(0, 0xF0, 0x40) }
 
+// IsShutdown reports the checkpoint with which a server stops, or ends its recovery from a crash.
+func (r *Record) IsShutdown() bool { return r.is(0, 0xF0, 0x00) }
+
 // IsAwaited reports a record for which a backend waits on its synchronous
 // standbys: COMMIT, PREPARE TRANSACTION, COMMIT PREPARED and ROLLBACK PREPARED.
 func (r *Record) IsAwaited() bool {

@@ -122,6 +122,7 @@ func (p *proxy) follow() {
 		return
 	}
 	next := &stream{server: s, upstream: c}
+	isAsBefore := p.log.lastHost == s.host.String() && p.log.history.Timeline == c.History.Timeline
 	if p.lineage().IsHeir(c) {
 		next.heir = c.Claim()
 	}
@@ -130,7 +131,7 @@ func (p *proxy) follow() {
 		p.world.event("connection breaks on the way", p)
 		return
 	}
-	if !p.log.Learning {
+	if !p.log.Learning && !isAsBefore {
 		standing := p.log.Standing
 		standing.CatchUp = min(standing.CatchUp, c.Flushed)
 		p.log.amend(standing)

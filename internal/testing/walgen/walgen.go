@@ -32,9 +32,10 @@ type Kind struct{ manager, info byte }
 
 // The kinds of record.
 var (
-	Data   = Kind{10, 0x00}
-	Commit = Kind{1, 0x00}
-	Abort  = Kind{1, 0x20}
+	Data     = Kind{10, 0x00}
+	Commit   = Kind{1, 0x00}
+	Abort    = Kind{1, 0x20}
+	Shutdown = Kind{0, 0x00}
 	// Switch must have HeaderSize.
 	Switch = Kind{0, 0x40}
 

@@ -175,7 +175,8 @@ func (c *Client) checkSilence(now time.Time, timeout time.Duration) {
 // the socket could discard WAL that was sent and has not arrived.
 func (c *Client) hasEverything() bool {
 	confirmed := c.Log.State().Confirmed
-	if max(c.Start, c.progress().write) >= confirmed {
+	written := min(c.progress().write, c.sentEnd()) // a proxy may report early bytes, and lack their confirmation
+	if max(c.Start, written) >= confirmed {
 		return true
 	}
 	if c.sentEnd() >= confirmed {

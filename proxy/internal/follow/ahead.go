@@ -90,7 +90,7 @@ func (s *aheadSwitch) noteEnd(cause error) {
 	}
 	s.logger.Error("no longer acknowledging ahead: commits may have returned before this proxy had them",
 		zap.Error(cause))
-	s.setAlarm(fmt.Sprintf("%v; see that the tap reads the primary's own pg_wal, and then reload", cause))
+	s.setAlarm(fmt.Sprintf("%v; see that the tap reads the primary's own pg_wal, and then restart or reload", cause))
 }
 
 // AheadStatus says whether early bytes are being acknowledged, and if not, why.
@@ -100,7 +100,7 @@ func (f *Follower) AheadStatus() status.Ahead {
 	_, facts.streaming = f.state.streamingFrom()
 	if log, err := f.store.Log(); err == nil {
 		facts.trust = log.Trust()
-		facts.learner = log.State().Standing.IsLearner()
+		facts.learning = log.State().Standing.Learning
 	}
 	f.ahead.mu.Lock()
 	facts.alarm = f.ahead.alarm
@@ -117,11 +117,11 @@ func (f *Follower) AheadStatus() status.Ahead {
 
 // aheadFacts are all that can keep a proxy from acknowledging ahead.
 type aheadFacts struct {
-	alarm                      string
-	streaming, learner, hasTap bool
-	upstream                   upstreamKind
-	tap                        status.Tap
-	trust                      buffer.Trust
+	alarm                       string
+	streaming, learning, hasTap bool
+	upstream                    upstreamKind
+	tap                         status.Tap
+	trust                       buffer.Trust
 }
 
 // obstacle is empty if there is none.
@@ -131,7 +131,7 @@ func (f aheadFacts) obstacle() string {
 		return "acknowledged bytes were contradicted, so it is off until a reload"
 	case !f.streaming:
 		return "the upstream is not streaming"
-	case f.learner:
+	case f.learning:
 		return "the proxy is a learner"
 	case f.trust.Earned:
 		return ""

@@ -9,7 +9,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/buffer"
-	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgclient"
@@ -43,18 +42,11 @@ func (f *Follower) follow(ctx context.Context, host connstring.Host) error {
 	if err != nil {
 		return err
 	}
-	var heir ballot.Ballot
-	if f.store.Lineage().IsHeir(upstream) {
-		heir = upstream.Claim()
-	}
-	if err := f.note(upstream); err != nil {
+	path, err := f.enter(ctx, conn, log, upstream, shared)
+	if err != nil {
 		return err
 	}
-	path := route{conn: conn, log: log, upstream: upstream, heir: heir}
-	if err := f.takeRoute(ctx, path, shared); err != nil {
-		return err
-	}
-	learn, err := f.learner.prepare(setup, conn, log, upstream)
+	learn, err := f.learner.prepare(setup, path)
 	if err != nil {
 		return err
 	}
@@ -71,6 +63,20 @@ func (f *Follower) follow(ctx context.Context, host connstring.Host) error {
 	in := f.newIntake(log, feed)
 	in.ahead = aheadTerms{wanted: wantsAhead, upstream: kindOf(conn, upstream)}
 	return f.receive(ctx, stream, in, upstream, learn)
+}
+
+// enter notes a proven upstream, and brings the log onto as much of its history as it can.
+func (f *Follower) enter(
+	ctx context.Context, conn *pgclient.Conn, log *store.Log, upstream lineage.Candidate, shared uint32,
+) (route, error) {
+	path := route{conn: conn, log: log, upstream: upstream, before: f.store.Lineage()}
+	if path.before.IsHeir(upstream) {
+		path.heir = upstream.Claim()
+	}
+	if err := f.note(upstream); err != nil {
+		return path, err
+	}
+	return path, f.takeRoute(ctx, path, shared)
 }
 
 // startupParams name the proxy, and opt in to the early stream.

@@ -31,6 +31,19 @@ type route struct {
 	upstream lineage.Candidate
 	// heir is the upstream's ballot, if the proxy honours it.
 	heir ballot.Ballot
+	// before is the log's lineage as the connection began.
+	before lineage.Lineage
+}
+
+// isOtherServer reports a primary that is not the host last followed.
+func (r route) isOtherServer() bool {
+	isPrimary := kindOf(r.conn, r.upstream) == ofPrimary
+	return isPrimary && r.before.LastHost != "" && r.before.LastHost != r.upstream.Host.String()
+}
+
+// isAsBefore reports the host and the timeline that the log was last on.
+func (r route) isAsBefore() bool {
+	return r.before.LastHost == r.upstream.Host.String() && r.before.History.Timeline == r.upstream.History.Timeline
 }
 
 // verdict is what becomes of commits that the upstream lacks, given the last timeline that it shares.
@@ -98,7 +111,7 @@ func (f *Follower) recordLoss(r route, at wal.LSN, shared uint32) error {
 // lossPolicy applies upstream.on_lost_commits, and halts the follower or lets it go on.
 func (f *Follower) lossPolicy(r route) buffer.LossPolicy {
 	verdict := r.verdict(r.log.History().Timeline)
-	return buffer.LossPolicy{Verdict: verdict, Allow: func(loss buffer.Loss) error {
+	allow := func(loss buffer.Loss) error {
 		if loss.LostCommits() == 0 || f.settings.Get().Upstream.OnLostCommits != "halt" {
 			f.state.clearHalt()
 			return nil
@@ -106,5 +119,6 @@ func (f *Follower) lossPolicy(r route) buffer.LossPolicy {
 		halt := &haltedError{host: r.upstream.Host, loss: loss}
 		f.state.setHalt(halt)
 		return halt
-	}}
+	}
+	return buffer.LossPolicy{Verdict: verdict, IsOtherServer: r.isOtherServer(), Allow: allow}
 }

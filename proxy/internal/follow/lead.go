@@ -22,7 +22,7 @@ const (
 
 // leadMeter measures how long before their confirmation the tap's bytes arrive.
 // A lead saves a commit at most what it hides: one flush here and, if the bytes
-// are acknowledged ahead, the round trip too.
+// are acknowledged ahead, the round trip too. The way to a far proxy is taken to be longer than any lead.
 type leadMeter struct {
 	histogram  prometheus.Histogram
 	active     atomic.Bool
@@ -33,6 +33,8 @@ type leadMeter struct {
 	end      wal.LSN // of the last confirmation
 	samples  leadSamples
 	trips    roundTrips
+	// hasFarQuorum is set while commits wait for a proxy that reports ahead.
+	hasFarQuorum bool
 }
 
 // roundTrips time the link to a tap whose bytes may be acknowledged ahead.
@@ -137,9 +139,23 @@ func (m *leadMeter) confirmed(end wal.LSN) {
 		lead := time.Since(m.arrivals[passed].at)
 		m.histogram.Observe(lead.Seconds())
 		m.samples.lead += lead
-		m.samples.gain += min(lead, time.Duration(m.flushNanos.Load())+m.trips.last)
+		m.samples.gain += m.gainOf(lead)
 	}
 	m.arrivals = append(m.arrivals[:0], m.arrivals[passed:]...)
+}
+
+// gainOf needs mu.
+func (m *leadMeter) gainOf(lead time.Duration) time.Duration {
+	if m.trips.wanted && m.hasFarQuorum {
+		return lead
+	}
+	return min(lead, time.Duration(m.flushNanos.Load())+m.trips.last)
+}
+
+func (m *leadMeter) setFarQuorum(has bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.hasFarQuorum = has
 }
 
 // take returns the samples so far and starts anew, once there are enough.

@@ -15,7 +15,6 @@ import (
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/lineage"
-	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/quorum"
 	"github.com/walproxy/walproxy/proxy/internal/settings"
 	"github.com/walproxy/walproxy/proxy/internal/store"
@@ -75,22 +74,24 @@ func (l *learner) describe(s ballot.Standing) string {
 }
 
 // prepare returns what a log that is still learning must run beside its stream, or nil.
-func (l *learner) prepare(
-	ctx context.Context, conn *pgclient.Conn, log *store.Log, upstream lineage.Candidate,
-) (learn func(context.Context) error, err error) {
-	if !log.State().Standing.Learning {
+func (l *learner) prepare(ctx context.Context, r route) (learn func(context.Context) error, err error) {
+	isLearning := r.log.State().Standing.Learning
+	if !isLearning && r.isAsBefore() {
+		return nil, nil
+	}
+	if !isLearning {
 		// A newer primary may end before the position that the old one had reached.
-		return nil, log.Amend(func(s *ballot.Standing) { s.CatchUp = min(s.CatchUp, upstream.Flushed) })
+		return nil, r.log.Amend(func(s *ballot.Standing) { s.CatchUp = min(s.CatchUp, r.upstream.Flushed) })
 	}
 	var rule *quorum.Rule
-	if conn.Role() == "" {
-		names, err := conn.Show(ctx, "synchronous_standby_names")
+	if r.conn.Role() == "" {
+		names, err := r.conn.Show(ctx, "synchronous_standby_names")
 		if err != nil {
 			return nil, err
 		}
 		rule, _ = quorum.Parse(names) // with no rule, every other proxy must answer
 	}
-	return func(ctx context.Context) error { return l.run(ctx, log, upstream, rule) }, nil
+	return func(ctx context.Context) error { return l.run(ctx, r.log, r.upstream, rule) }, nil
 }
 
 // run asks until it has learned or ctx ends. It fails only if what it has learned cannot be stored.

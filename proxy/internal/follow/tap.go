@@ -51,6 +51,8 @@ type tapSource struct {
 	primary connstring.Host
 	// ahead is set if the tap's bytes may be acknowledged.
 	ahead bool
+	// hasFarQuorum reports whether commits wait for a proxy that reports ahead.
+	hasFarQuorum func() bool
 }
 
 // run uses the tap beside a primary, one connection after another, until ctx ends.
@@ -107,6 +109,7 @@ func (t *tapClient) receive(ctx context.Context, source tapSource, policy *tapPo
 	ctx, end := context.WithCancelCause(ctx)
 	var told wal.LSN
 	silence := silenceWatch{timeout: tapTimeout, interval: tapInterval, tick: func(ping bool) {
+		t.lead.setFarQuorum(source.hasFarQuorum())
 		ping = t.lead.startRoundTrip() || ping
 		confirmed, err := hints.Confirmed()
 		if err == nil && (ping || confirmed != told) {
