@@ -15,7 +15,7 @@ func TestAHandoversStepsComeInOrder(t *testing.T) {
 	f := fixture.New(t)
 	clients := fanout.New(f.Settings, f.Store, nil)
 	acker := ack.New(f.Settings, f.Store, clients, f.Logger)
-	follower := follow.New(f.Settings, f.Store, slots.New(f.Settings, f.Store), acker, f.Logger)
+	follower := follow.New(f.Settings, f.Store, slots.New(f.Settings, f.Store), acker, nil, f.Logger)
 	h := &handover{follower: follower, clients: clients, store: f.Store, logger: f.Logger}
 	refused := func(err error, cause string) {
 		t.Helper()

@@ -81,7 +81,7 @@ func (s *Server) wire() {
 	s.clients = fanout.New(s.settings, s.store, s.archive)
 	s.acker = ack.New(s.settings, s.store, s.clients, s.logger)
 	s.feedback = ack.NewFeedback(s.acker, s.slots, s.clients)
-	s.follower = follow.New(s.settings, s.store, s.slots, s.acker, s.logger)
+	s.follower = follow.New(s.settings, s.store, s.slots, s.acker, s.archive, s.logger)
 	s.member = member.New(s.settings, s.store, s.slots, s.follower.Status, s.logger)
 	s.lookout = newLookout(s.settings, s.store, s.follower)
 	s.sessions = &session.Handler{
@@ -179,7 +179,7 @@ func (s *Server) serve(ctx context.Context) error {
 	group.Go(func() error { return s.daemon.ServeAdmin(ctx, endpoints) })
 	group.Go(func() error { return s.member.ServeAPI(ctx) })
 	for _, run := range []func(context.Context){
-		s.roster.Run, s.follower.Run, s.clients.Run, s.feedback.Run, s.limitOutage, s.lookout.run,
+		s.roster.Run, s.follower.Run, s.clients.Run, s.feedback.Run, s.sendClientsAway, s.lookout.run,
 	} {
 		group.Go(func() error {
 			run(ctx)
@@ -209,12 +209,15 @@ func (s *Server) handle(ctx context.Context, conn *pgserver.Conn) {
 	conn.Goodbye(ctx, err)
 }
 
-// limitOutage sends clients elsewhere once the upstream has been gone for upstream.max_outage.
+// sendClientsAway ends clients that would wait in vain, so that they turn to their archive or another host.
 // A fence is no outage: the handover's standby must stay.
-func (s *Server) limitOutage(ctx context.Context) {
+func (s *Server) sendClientsAway(ctx context.Context) {
 	for backoff.Sleep(ctx, choreInterval) {
 		limit := s.settings.Get().Upstream.MaxOutage
-		if limit > 0 && s.follower.Outage() > limit && !s.store.IsFenced() {
+		if deadEnd := s.follower.DeadEnd(); deadEnd != nil {
+			s.clients.DisconnectCaughtUp(pgserver.Errorf(pgerrcode.ObjectNotInPrerequisiteState,
+				"walproxy cannot go on: %v", deadEnd))
+		} else if limit > 0 && s.follower.Outage() > limit && !s.store.IsFenced() {
 			s.clients.DisconnectCaughtUp(pgserver.Errorf(pgerrcode.AdminShutdown,
 				"walproxy has been without its upstream for longer than upstream.max_outage"))
 		}

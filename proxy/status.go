@@ -43,6 +43,7 @@ func (s *Server) ownStatus() status.Proxy {
 		doc.MemberError = err.Error()
 	}
 	doc.Refusals = s.sessions.Refusals.Stuck(doc.Clients, time.Now())
+	doc.Disk.FlushHangs = s.acker.FlushHangs()
 	doc.Disk.FreeBytes, doc.Disk.SizeBytes, _ = s.store.Dir.Space() // the rest is worth showing without
 	if log, err := s.store.Log(); err == nil {
 		addLog(&doc, log, s.store.Dir)

@@ -82,7 +82,12 @@ func TestAheadACommitWaitsOnlyForTheProxy(t *testing.T) {
 	t.Log("so is the proxy's disk")
 	disk.HoldFlushes()
 	p.primary.SQL("set synchronous_commit = remote_write; " + testbed.Insert)
-	requireCommitWaits(bed, p.primary, disk.ReleaseFlushes)
+	commit := startBlockedCommit(bed, p.primary)
+	if s := p.proxy.Status(); s.Acknowledged.LSN >= p.primary.Flushed() {
+		t.Fatalf("a commit was acknowledged before it was flushed: %+v", s)
+	}
+	disk.ReleaseFlushes()
+	bed.Must(commit.Wait())
 
 	t.Log("the tap is dead")
 	p.tap.Kill()

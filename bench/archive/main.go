@@ -1,5 +1,5 @@
-// Command archive measures a proxy with an S3 archive beside one without, and
-// prints the tables of docs/performance.md.
+// Command archive measures a proxy with an S3 archive beside one without, and how fast
+// it fills a gap. It prints the tables of docs/performance.md.
 package main
 
 import (
@@ -9,11 +9,14 @@ import (
 var rounds = benchkit.Rounds(5)
 
 func main() {
-	wanted := benchkit.Parse("catchup", "commit")
+	wanted := benchkit.Parse("catchup", "commit", "gap")
 	if wanted("catchup") {
 		benchkit.Run(catchUp)
 	}
 	if wanted("commit") {
 		benchkit.Run(commitLatency)
+	}
+	if wanted("gap") {
+		benchkit.Run(fillGap)
 	}
 }

@@ -93,6 +93,10 @@ func (l *list) addLog(doc status.Proxy) {
 	for _, damage := range doc.Damage {
 		l.fail("log", "%s", damage).fix("stop the proxy and run `walproxy repair`")
 	}
+	if doc.Disk.FlushHangs {
+		l.fail("disk", "a flush hangs, so the proxy says nothing to its upstream").
+			fix("look at the disk of data_dir; the primary turns to a spare after wal_sender_timeout")
+	}
 	if doc.Disk.SizeBytes > 0 && doc.Disk.FreeBytes < fullDisk {
 		l.fail("disk", "the disk of data_dir is full, which stops acknowledgements").fix(freeSpace)
 	}

@@ -21,6 +21,7 @@ var upstreamRemedies = []remedy{
 			"or abandon it with `walproxy resume` on every proxy"},
 	{[]string{"commits held here"},
 		"fail over to a standby that has not followed that server, or accept the loss with `walproxy resume --force`"},
+	{[]string{"filling a gap", "filled part of a gap"}, "wait until it has caught up"},
 	{[]string{"the disk is full", "no space left", "quota exceeded"}, freeSpace},
 	{[]string{"is gone from the upstream", "only a new data_dir", "can no longer", "has been invalidated"},
 		replaceDisk},

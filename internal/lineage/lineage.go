@@ -16,6 +16,10 @@ var (
 	ErrTap          = errors.New("is a walproxy tap")
 	ErrOtherCluster = errors.New("is another cluster")
 	ErrUnproven     = errors.New("cannot be shown to continue this proxy's WAL")
+	ErrBehind       = errors.New("is behind this proxy")
+	ErrOtherBranch  = errors.New("whose history lacks this proxy's timeline")
+	// ErrGone comes with an ErrUnproven that is only for want of WAL to compare.
+	ErrGone = errors.New("it no longer has the WAL")
 )
 
 // Lineage is what an upstream must continue. What is zero is unknown, and
@@ -105,13 +109,13 @@ func (l Lineage) isDeposedTwin(c Candidate) bool {
 func (l Lineage) outranks(c Candidate) bool { return c.Claim() != 0 && c.Claim() < l.Followed }
 
 func (l Lineage) errOtherBranch(c Candidate) error {
-	return fmt.Errorf("%s is on a timeline %d whose history lacks this proxy's timeline %d",
-		c.Host, c.History.Timeline, l.History.Timeline)
+	return fmt.Errorf("%s is on a timeline %d %w %d",
+		c.Host, c.History.Timeline, ErrOtherBranch, l.History.Timeline)
 }
 
 func (l Lineage) errBehind(c Candidate) error {
-	return fmt.Errorf("%s is behind this proxy: it has WAL up to %s, and %s is confirmed here",
-		c.Host, c.Flushed, l.Confirmed)
+	return fmt.Errorf("%s %w: it has WAL up to %s, and %s is confirmed here",
+		c.Host, ErrBehind, c.Flushed, l.Confirmed)
 }
 
 // Supersedes reports that a candidate which Judge allows is a promotion that the

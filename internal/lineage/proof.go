@@ -127,8 +127,8 @@ func (l Lineage) proveTimeline(ctx context.Context, ours WAL, c Candidate, their
 		return fmt.Errorf("%s %w: its WAL differs from this proxy's before %s: "+
 			"it has another history under the same timeline", c.Host, ErrUnproven, end), nil
 	case verdict == Unknown && !l.trusts(c):
-		return nil, fmt.Errorf("%s %w: it no longer has the WAL before %s, and the proxy last followed %s; "+
-			"if it is the true primary, run `walproxy join`", c.Host, ErrUnproven, end, l.LastHost)
+		return nil, fmt.Errorf("%s %w: %w before %s, and the proxy last followed %s; "+
+			"if it is the true primary, run `walproxy join`", c.Host, ErrUnproven, ErrGone, end, l.LastHost)
 	case !hasLeft && c.Flushed < l.Confirmed:
 		return nil, l.errBehind(c)
 	}

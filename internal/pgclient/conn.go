@@ -111,6 +111,9 @@ func HasCode(err error, code string) bool {
 	return errors.As(err, &refusal) && refusal.Code == code
 }
 
+// IsRefusal reports whether err is the server's, and not the network's.
+func IsRefusal(err error) bool { return errors.As(err, new(*pgconn.PgError)) }
+
 // Row runs a replication command that returns one row of at least so many
 // columns, since newer servers add some. NULL is nil.
 func (c *Conn) Row(ctx context.Context, command string, columns int) ([][]byte, error) {
@@ -204,26 +207,4 @@ func (c *Conn) Show(ctx context.Context, name string) (string, error) {
 		return "", err
 	}
 	return string(row[0]), nil
-}
-
-// SlotPosition returns a slot's restart position, or zero where the slot is
-// missing, reserves nothing, or the server is too old to say.
-func (c *Conn) SlotPosition(ctx context.Context, slot string) (pglogrepl.LSN, error) {
-	if c.Role() == "" && strings.HasPrefix(c.ParameterStatus("server_version"), "14") {
-		return 0, nil
-	}
-	row, err := c.Row(ctx, fmt.Sprintf(`READ_REPLICATION_SLOT "%s"`, slot), 3)
-	if err != nil || row[1] == nil {
-		return 0, err
-	}
-	return wal.ParseLSN(string(row[1]))
-}
-
-// CreateSlot makes a slot that reserves WAL at once, and reports false if it exists.
-func (c *Conn) CreateSlot(ctx context.Context, slot string) (bool, error) {
-	_, err := c.Row(ctx, fmt.Sprintf(`CREATE_REPLICATION_SLOT "%s" PHYSICAL RESERVE_WAL`, slot), 1)
-	if HasCode(err, pgerrcode.DuplicateObject) {
-		return false, nil
-	}
-	return err == nil, err
 }

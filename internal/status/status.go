@@ -97,6 +97,8 @@ type Disk struct {
 	MaxWALBytes int64 `json:"max_wal_bytes"`
 	FreeBytes   int64 `json:"free_bytes"`
 	SizeBytes   int64 `json:"size_bytes"`
+	// FlushHangs is set while the proxy is silent towards its upstream for that reason.
+	FlushHangs bool `json:"flush_hangs"`
 }
 
 // Logins counts network connections of every kind.

@@ -197,13 +197,28 @@ var mutants = []mutant{
 	},
 	{
 		name: "ahead-fresh", file: "buffer/ahead.go", killer: simulation,
-		rule:    "end > t.horizon",
-		without: "end != 0",
+		rule:    "end > t.horizon && ",
+		without: "",
 	},
 	{
 		name: "ahead-confirmed", file: "buffer/ahead.go", killer: simulation,
 		rule:    "t.firstNew = end",
 		without: "t.firstNew = t.horizon",
+	},
+	{
+		name: "ahead-early", file: "buffer/ahead.go", killer: "TestATapThatOnlyEchoesTheWalsenderEarnsNoTrust",
+		rule:    " && end > p.confirmed",
+		without: "",
+	},
+	{
+		name: "ahead-skip", file: "buffer/ahead.go", killer: "TestNothingIsAcknowledgedPastARecordThatASkipLandsIn",
+		rule:    "case p.confirmed < t.checkedFrom:",
+		without: "case false:",
+	},
+	{
+		name: "ahead-shutdown", file: "buffer/ahead.go", killer: "TestAShutdownWaitsForTheWalsender",
+		rule:    "if !record.IsShutdown() {",
+		without: "if true {",
 	},
 	{
 		name: "ahead-mark", file: "buffer/ahead.go", killer: "TestATapEarnsTrustStepByStep",
@@ -239,6 +254,18 @@ var mutants = []mutant{
 		name: "ahead-crossing", file: "proxy/internal/fanout/clients.go", killer: "TestAReportThatCrossesARetraction",
 		rule:    "if c.reader.IsVoid() {",
 		without: "if false {",
+	},
+
+	// Gaps are filled only with the upstream's own history.
+	{
+		name: "fill-peer", file: "internal/lineage/standin.go", killer: "TestOnlyAProvenProxyStandsInForTheUpstream",
+		rule:    "case verdict == Differs:",
+		without: "case false:",
+	},
+	{
+		name: "fill-archive", file: "proxy/internal/follow/fillarchive.go", killer: "TestOnlyCheckedWALLeavesTheArchive",
+		rule:    "checked := min(scanner.End(), scanner.Pos())",
+		without: "checked := scanner.Pos()",
 	},
 
 	// A group of proxies: no commit that returned is lost, and no safe failover is refused.

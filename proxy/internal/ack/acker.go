@@ -26,6 +26,7 @@ import (
 type Standbys interface {
 	Candidates([]quorum.Standby) []quorum.Standby
 	AskCandidates()
+	HasFarQuorum() bool
 	OnQuorumChange(func())
 }
 
@@ -65,9 +66,12 @@ type Acker struct {
 	// Reused, so that a commit allocates nothing.
 	candidates []quorum.Standby
 	frame      []byte
+	stall      stall
 
 	// acknowledged is read without mu, since a stalled upstream must not stall /status.
 	acknowledged atomic.Uint64
+	// silent is set while a flush hangs.
+	silent atomic.Bool
 }
 
 // New returns an Acker that follows the store and the standbys.
@@ -93,6 +97,7 @@ func (a *Acker) Detach() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.link = nil
+	a.silent.Store(false)
 }
 
 // sendNews acknowledges whatever is new.
@@ -102,7 +107,7 @@ func (a *Acker) sendNews() {
 	if a.link == nil {
 		return
 	}
-	if next, known := a.decide(); known && next != a.link.sent {
+	if next, known := a.decide(); known && !a.silent.Load() && next != a.link.sent {
 		a.link.sent = next
 		a.send(next, false)
 	}
@@ -116,6 +121,9 @@ func (a *Acker) Report(wantReply bool) {
 		return
 	}
 	next, known := a.decide()
+	if a.silent.Load() {
+		return
+	}
 	if known {
 		a.link.sent = next
 	}
@@ -134,7 +142,8 @@ func (a *Acker) decide() (next positions, known bool) {
 	confirmed, write, flush := a.link.Positions()
 	a.timings.confirm(confirmed, uptime)
 	a.timings.acknowledge(a.link.sent.flush, uptime) // if that was sent ahead
-	if flush == 0 && a.link.IsLearning() {           // as without a quorum: it counts for no commit, and lets a shutdown end
+	a.watchDisk(max(confirmed, write), flush)
+	if flush == 0 && a.link.IsLearning() { // as without a quorum: it counts for no commit, and lets a shutdown end
 		return positions{write: confirmed}, true
 	}
 	if flush == 0 {
@@ -154,6 +163,24 @@ func (a *Acker) decide() (next positions, known bool) {
 	}
 	return next, true
 }
+
+// watchDisk needs mu. With no flush position, there is no news of the disk.
+func (a *Acker) watchDisk(due, flush wal.LSN) {
+	if flush == 0 {
+		a.silent.Store(false)
+		return
+	}
+	a.stall.observe(due, flush, uptime)
+	hangs := a.stall.hangs(uptime)
+	hung := a.silent.Swap(hangs)
+	if hangs && !hung {
+		a.logger.Error("a flush hangs: saying nothing to the upstream, so that it can turn to another standby",
+			zap.Stringer("flushed_lsn", flush))
+	}
+}
+
+// FlushHangs reports that the proxy is silent, because its disk does not answer.
+func (a *Acker) FlushHangs() bool { return a.silent.Load() }
 
 // send needs mu and a link.
 func (a *Acker) send(p positions, wantReply bool) {
@@ -185,7 +212,7 @@ func (a *Acker) currentLink() *link {
 func (a *Acker) sendOn(l *link, frames []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.link == l {
+	if a.link == l && !a.silent.Load() {
 		_ = l.Send(frames)
 	}
 }
@@ -200,6 +227,9 @@ func (a *Acker) Acknowledged() wal.LSN { return wal.LSN(a.acknowledged.Load()) }
 func (a *Acker) Quorum() status.Quorum {
 	return describeQuorum(a.settings.Get().Rule, a.standbys.Candidates(nil))
 }
+
+// HasFarQuorum reports that the quorum lists a proxy that acknowledges ahead.
+func (a *Acker) HasFarQuorum() bool { return a.standbys.HasFarQuorum() }
 
 // Age is how long ago the WAL that follows a position was confirmed, or zero if none has been.
 func (a *Acker) Age(at wal.LSN) time.Duration { return a.timings.age(at, uptime()) }

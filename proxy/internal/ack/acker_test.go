@@ -28,6 +28,7 @@ type fakeClients struct {
 func (c *fakeClients) Candidates(to []quorum.Standby) []quorum.Standby {
 	return append(to, c.standbys...)
 }
+func (c *fakeClients) HasFarQuorum() bool             { return false }
 func (c *fakeClients) AskCandidates()                 { c.asked++ }
 func (c *fakeClients) OnQuorumChange(listener func()) { c.quorumChanged.Listen(listener) }
 func (c *fakeClients) OnXminsChange(listener func())  { c.xminsChanged.Listen(listener) }

@@ -152,6 +152,11 @@ func (set *Clients) Candidates(standbys []quorum.Standby) []quorum.Standby {
 	return standbys
 }
 
+// HasFarQuorum reports a listed client that may acknowledge early bytes.
+func (set *Clients) HasFarQuorum() bool {
+	return slices.ContainsFunc(set.members.Load().synchronous, func(c *Client) bool { return c.ahead })
+}
+
 // AskCandidates forwards the upstream's wish for a reply, which is how a primary
 // that is shutting down gets pg_receivewal to flush.
 func (set *Clients) AskCandidates() {

@@ -51,4 +51,8 @@ func TestAheadALeadSavesTheRoundTripToo(t *testing.T) {
 	if gain := meter.samples.gain.Truncate(time.Minute); gain != 2*time.Minute {
 		t.Errorf("a flush and a round trip of a minute each gain %s", gain)
 	}
+	meter.setFarQuorum(true)
+	if gain := meter.gainOf(time.Hour); gain != time.Hour {
+		t.Errorf("with a far proxy to wait for, a lead of an hour gains %s", gain)
+	}
 }

@@ -5,14 +5,10 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/jackc/pgerrcode"
-	"go.uber.org/zap"
-
 	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgclient"
-	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
 	"github.com/walproxy/walproxy/proxy/internal/settings"
 	"github.com/walproxy/walproxy/proxy/internal/store"
@@ -118,32 +114,4 @@ func (f *Follower) meet(ctx context.Context, conn *pgclient.Conn, upstream linea
 		return f.createLog(ctx, conn, upstream.Identity, layout)
 	}
 	return log, nil
-}
-
-func (f *Follower) createSlot(ctx context.Context, conn *pgclient.Conn) error {
-	slot := f.settings.Get().Upstream.Slot
-	created, err := conn.CreateSlot(ctx, slot)
-	if created {
-		f.logger.Info("created the upstream slot", zap.String("slot", slot), zap.Stringer("host", conn.Host))
-	}
-	return err
-}
-
-func (f *Follower) startStream(
-	ctx context.Context, conn *pgclient.Conn, at wal.LSN, timeline uint32,
-) (*pgclient.Stream, error) {
-	file := f.settings.Get()
-	ctx, cancel := context.WithTimeout(ctx, file.Upstream.Timeout)
-	defer cancel()
-	stream, err := conn.Start(ctx, file.Upstream.Slot, at, timeline)
-	if pgclient.HasCode(err, pgerrcode.UndefinedObject) { // no slot, as on a standby just promoted
-		err = f.createSlot(ctx, conn)
-		if err == nil {
-			stream, err = conn.Start(ctx, file.Upstream.Slot, at, timeline)
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot stream from %s at %s: %w", conn.Host, at, err)
-	}
-	return stream, nil
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/proxy/internal/ack"
+	"github.com/walproxy/walproxy/proxy/internal/archiving"
 	"github.com/walproxy/walproxy/proxy/internal/settings"
 	"github.com/walproxy/walproxy/proxy/internal/slots"
 	"github.com/walproxy/walproxy/proxy/internal/store"
@@ -44,6 +45,7 @@ type Follower struct {
 	store    *store.Store
 	slots    *slots.Table
 	acker    *ack.Acker
+	archive  *archiving.Archive
 	logger   *zap.Logger
 
 	hosts   *prober
@@ -53,23 +55,27 @@ type Follower struct {
 	ahead   *aheadSwitch
 	state   *tracker
 	turns   *turns
+	fills   fillRetries
 }
 
 // New contacts nobody.
 func New(
-	live *settings.Live, dataDir *store.Store, table *slots.Table, acker *ack.Acker, logger *zap.Logger,
+	live *settings.Live, dataDir *store.Store, table *slots.Table, acker *ack.Acker,
+	archive *archiving.Archive, logger *zap.Logger,
 ) *Follower {
 	f := &Follower{
 		settings: live,
 		store:    dataDir,
 		slots:    table,
 		acker:    acker,
+		archive:  archive,
 		logger:   logger,
 		hosts:    newProber(live, dataDir),
 		tap:      newTapClient(live, dataDir, logger),
 		ahead:    newAheadSwitch(live, logger),
 		state:    newTracker(logger),
 		turns:    newTurns(),
+		fills:    fillRetries{delay: backoff.Delay{First: firstFillRetry, Longest: longestFillRetry}},
 	}
 	f.learner = newLearner(live, dataDir, f.hosts, logger)
 	f.commits = newCommitWatch(f.hosts, logger)
@@ -89,7 +95,7 @@ func (f *Follower) Run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if time.Since(began) > steadyConnection || isPromotion(err) {
+		if time.Since(began) > steadyConnection || isPromotion(err) || errors.Is(err, errFilled) {
 			delay.Reset()
 		}
 		select {
@@ -152,6 +158,9 @@ func (f *Follower) followBest(ctx context.Context) error {
 		}
 	})
 	err = f.follow(ctx, host)
+	if isGap(err) {
+		err = f.fill(ctx, host, err)
+	}
 	f.hosts.noteFailure(host, err)
 	end(err)
 	watcher.Wait()

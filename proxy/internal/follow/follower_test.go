@@ -60,7 +60,7 @@ func (s *source) awaitAcknowledgement(end wal.LSN) {
 func startFollower(t *testing.T, from *source, moreKeys string) *Follower {
 	f := fixture.New(t, fmt.Sprintf("upstream: {conninfo: '%s', %s}", from.address, moreKeys))
 	acker := ack.New(f.Settings, f.Store, fanout.New(f.Settings, f.Store, nil), f.Logger)
-	follower := New(f.Settings, f.Store, slots.New(f.Settings, f.Store), acker, f.Logger)
+	follower := New(f.Settings, f.Store, slots.New(f.Settings, f.Store), acker, nil, f.Logger)
 	if follower.Ready() == nil || follower.Outage() == 0 {
 		t.Error("a follower that has reached nobody is ready")
 	}

@@ -1,7 +1,7 @@
 package follow
 
 import (
-	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/walproxy/walproxy/internal/connstring"
@@ -26,20 +26,33 @@ func (p poll) isComplete() bool {
 // best returns the host to follow, or an error that says what is wrong with each.
 func (p poll) best(ours lineage.Lineage) (connstring.Host, error) {
 	var usable []lineage.Candidate
-	var reasons []string
+	var reasons hostErrors
 	for _, host := range p.hosts {
 		a, heard := p.latest[host]
 		switch {
 		case !heard:
-			reasons = append(reasons, host.String()+" has not answered")
+			reasons = append(reasons, fmt.Errorf("%s has not answered", host))
 		case a.err != nil:
-			reasons = append(reasons, a.err.Error())
+			reasons = append(reasons, a.err)
 		default:
 			usable = append(usable, a.candidate)
 		}
 	}
 	if len(usable) == 0 {
-		return connstring.Host{}, errors.New("no host can be followed: " + strings.Join(reasons, "; "))
+		return connstring.Host{}, fmt.Errorf("no host can be followed: %w", reasons)
 	}
 	return usable[ours.Best(usable)].Host, nil
+}
+
+// hostErrors is errors.Join on one line.
+type hostErrors []error
+
+func (e hostErrors) Unwrap() []error { return e }
+
+func (e hostErrors) Error() string {
+	var texts []string
+	for _, err := range e {
+		texts = append(texts, err.Error())
+	}
+	return strings.Join(texts, "; ")
 }

@@ -62,8 +62,11 @@ func (f *Follower) receive(
 		f.logger.Info("streaming from the upstream", zap.Stringer("host", upstream.Host),
 			zap.Uint32("timeline", upstream.History.Timeline), zap.Stringer("from", from))
 		helpers.Go(func() { f.commits.run(ctx, upstream.Host) })
+		helpers.Go(func() { f.dropLeftSlots(ctx, upstream) })
 		if usesTap {
-			source := tapSource{log: in.log, primary: upstream.Host, ahead: in.ahead.trustsTap()}
+			source := tapSource{
+				log: in.log, primary: upstream.Host, ahead: in.ahead.trustsTap(), hasFarQuorum: f.acker.HasFarQuorum,
+			}
 			helpers.Go(func() { f.tap.run(ctx, source) })
 		}
 		if learn != nil {
@@ -91,8 +94,8 @@ func (f *Follower) receive(
 		err = storeAndFlush(stream, in.log, batches.take)
 	}
 	if pgclient.HasCode(err, pgerrcode.UndefinedFile) {
-		err = fmt.Errorf("the WAL that this proxy needs from %s on is gone from the upstream; "+
-			"it keeps serving what it has: %w", in.feed.Start(), err)
+		err = fmt.Errorf("the WAL that this proxy needs from %s on %w; it keeps serving what it has: %w",
+			in.feed.Start(), errGone, err)
 	}
 	end(fmt.Errorf("%s: %w", upstream.Host, err))
 	return context.Cause(ctx)

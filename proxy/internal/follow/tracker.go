@@ -23,6 +23,9 @@ type tracker struct {
 	lastStreaming time.Time
 	// halt outlasts other errors, so that a flapping link cannot change what `resume --force` means.
 	halt *haltedError
+	// deadEnd is the latest attempt's error if that was one, as were all since deadSince.
+	deadEnd   error
+	deadSince time.Time
 }
 
 func newTracker(logger *zap.Logger) *tracker {
@@ -36,7 +39,15 @@ func (t *tracker) streaming(host connstring.Host, wireBytes func() uint64) {
 	t.host = host
 	t.shown.Host = host.String()
 	t.wireBytes = wireBytes
+	t.deadEnd = nil
 	t.setState(status.Streaming, "")
+}
+
+func (t *tracker) filling(source string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.deadEnd = nil
+	t.setState(status.Connecting, "filling a gap from "+source)
 }
 
 // ended records why an attempt ended, and logs it unless that is no news.
@@ -48,13 +59,37 @@ func (t *tracker) ended(err error) {
 	case t.halt != nil:
 		state, level = status.Halted, zap.ErrorLevel
 		err = t.halt
-	case isPromotion(err), errors.Is(err, errInterrupted), errors.Is(err, errAheadChanged):
+	case isPromotion(err), errors.Is(err, errInterrupted), errors.Is(err, errAheadChanged), errors.Is(err, errFilled):
 		state, level = status.Connecting, zap.InfoLevel
 	}
 	if t.shown.Error != err.Error() {
 		t.logger.Log(level, "not streaming from the upstream", zap.Error(err))
 	}
 	t.setState(state, err.Error())
+	t.noteDeadEnd(err)
+}
+
+// noteDeadEnd needs mu.
+func (t *tracker) noteDeadEnd(err error) {
+	switch {
+	case errors.Is(err, errInterrupted): // so nothing was learned
+	case !isDeadEnd(err):
+		t.deadEnd = nil
+	case t.deadEnd == nil:
+		t.deadEnd = err
+		t.deadSince = time.Now()
+	default:
+		t.deadEnd = err
+	}
+}
+
+func (t *tracker) lastingDeadEnd() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if time.Since(t.deadSince) < deadEndPatience {
+		return nil
+	}
+	return t.deadEnd
 }
 
 // setState needs mu.
