@@ -10,7 +10,7 @@ import (
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
-var onlyWork = flag.String("work", "", "run only the commit cases whose description has this `text`")
+var onlyWork = flag.String("work", "", "run only the commit cases whose description ends with this `text`")
 
 // load is a second script, run so many times a second.
 type load struct {
@@ -56,9 +56,8 @@ func (c commitCase) level() string {
 }
 
 func (c commitCase) String() string {
-	parts := []string{
-		fmt.Sprintf("%g, %g, %g ms", c.primaryFlush.Seconds()*1e3, c.remoteFlush.Seconds()*1e3, c.roundTrip.Seconds()*1e3),
-	}
+	inMS := func(d time.Duration) float64 { return d.Seconds() * 1e3 }
+	parts := []string{fmt.Sprintf("%g, %g, %g ms", inMS(c.primaryFlush), inMS(c.remoteFlush), inMS(c.roundTrip))}
 	if c.remoteWrite {
 		parts = append(parts, c.level())
 	}
@@ -84,7 +83,7 @@ func commitLatency(drawing *chart) {
 		"confirmed", "ahead", "ahead, × local", "ahead's spread")
 	var costs []string
 	for _, c := range commitCases {
-		if strings.Contains(c.String(), *onlyWork) {
+		if strings.HasSuffix(c.String(), *onlyWork) {
 			benchkit.Run(func(bed *testbed.Bed) { costs = append(costs, c.run(bed, drawing)) })
 		}
 	}
@@ -109,11 +108,11 @@ func (c commitCase) run(bed *testbed.Bed, drawing *chart) string {
 		local.latency(), stock.latency(), receiver.latency(), confirmed.latency(), ahead.latency(),
 		ahead.median.Median()/local.median.Median(), ahead.median.Spread())
 	if c.beside.script == "" {
-		group := barGroup{title: c.String()}
+		group := barGroup{title: delays + ": " + c.String()}
 		for _, side := range []*side{local, stock, confirmed, ahead} {
 			group.bars = append(group.bars, bar{side.label, side.median.Median()})
 		}
-		drawing.add("Median commit in µs, by "+delays, group)
+		drawing.add("Median commit latency, µs", group)
 	}
 	return fmt.Sprintf("%s | %.0f | %.0f | %.2f | %d", c, ahead.tps.Median(), stock.tps.Median(),
 		ahead.tapCPU.Median()/ahead.walsenderCPU.Median(), ahead.tapMemory>>20)
