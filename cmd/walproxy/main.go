@@ -40,7 +40,7 @@ type exitError struct {
 func (e exitError) Error() string { return fmt.Sprintf("exit status %d: %v", e.status, e.cause) }
 
 func main() {
-	err := rootCommand().Execute()
+	err := execute(rootCommand())
 	if err == nil {
 		return
 	}
@@ -52,6 +52,13 @@ func main() {
 		fmt.Fprintln(os.Stderr, "walproxy:", exit.cause)
 	}
 	os.Exit(exit.status)
+}
+
+func execute(root *cobra.Command) error {
+	if meantAsRestore(root, os.Args[1:]) {
+		return executeRestore(root)
+	}
+	return root.Execute()
 }
 
 func rootCommand() *cobra.Command {

@@ -4,17 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/walproxy/walproxy/internal/archive"
 	"github.com/walproxy/walproxy/internal/config"
 )
 
-// PostgreSQL takes any status up to 125 for the end of WAL, and may promote.
-// Above that it stops. The shell has 126 to 192 for its own failures and for signals.
+// PostgreSQL takes any status up to 125 for a missing file: a standby asks again, and any other recovery ends
+// and promotes. A higher status or a signal stops it. The shell has 126 to 192 for its own failures and for signals.
 const (
 	restoreMissing = 1
+	restoreLater   = 75
 	restoreFault   = 200
 )
 
@@ -26,24 +33,37 @@ func restoreCommand() *cobra.Command {
 			"and %d after any other failure, which stops recovery.",
 			restoreMissing, restoreFault),
 		Example: "  walproxy restore %f %p --config /etc/walproxy/restore.yaml",
-		// A mistyped command must stop recovery too. Cobra's own checks would exit 1.
-		Args: func(command *cobra.Command, args []string) error {
-			return restoreFailure(errors.Join(cobra.ExactArgs(2)(command, args), command.ValidateRequiredFlags()))
-		},
+		Args:    cobra.ExactArgs(2),
 	}
-	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return restoreFailure(err) })
 	path := configFlag(command)
 	systemID := command.Flags().Uint64("system-id", 0,
 		"the `number` for %{system_id} in the prefix, if not that of the data directory")
-	command.RunE = func(command *cobra.Command, args []string) (err error) {
-		defer func() { // a panic would exit 2
-			if cause := recover(); cause != nil {
-				err = restoreFailure(fmt.Errorf("panic: %v", cause))
-			}
-		}()
-		return restoreFailure(restore(command.Context(), *path, *systemID, args[0], args[1]))
+	standby := command.Flags().Bool("standby", false,
+		fmt.Sprintf("exit %d after a failure, so that a standby stays up and asks again", restoreLater))
+	command.RunE = func(command *cobra.Command, args []string) error {
+		fault := restoreFault
+		if *standby && !inTargetedRecovery() {
+			fault = restoreLater
+			debug.SetTraceback("single") // a crash exits 2 again
+		}
+		switch err := restore(command.Context(), *path, *systemID, args[0], args[1]); {
+		case err == nil:
+			return nil
+		case errors.Is(err, archive.ErrNotFound):
+			return exitError{restoreMissing, err}
+		default:
+			return exitError{fault, err}
+		}
 	}
 	return command
+}
+
+// inTargetedRecovery guards a standby's backup, which brings its restore_command along. The lack of
+// standby.signal would not do: a promotion removes that before it asks for its last history file.
+func inTargetedRecovery() bool {
+	_, recovery := os.Stat("recovery.signal")
+	_, standby := os.Stat("standby.signal")
+	return recovery == nil && standby != nil
 }
 
 // restore leaves SIGTERM to kill the process, which PostgreSQL reads as its own shutdown.
@@ -63,12 +83,24 @@ func restore(ctx context.Context, configPath string, systemID uint64, name, path
 	return err
 }
 
-func restoreFailure(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, archive.ErrNotFound):
-		return exitError{restoreMissing, err}
+// meantAsRestore also knows a restore_command whose subcommand is mistyped or out of place, by PostgreSQL's %p.
+func meantAsRestore(root *cobra.Command, args []string) bool {
+	command, _, _ := root.Find(args) // root itself, if there is none
+	isTarget := func(arg string) bool { return filepath.Dir(arg) == "pg_wal" && strings.Contains(arg, "/RECOVERY") }
+	return command.Name() == "restore" || slices.ContainsFunc(args, isTarget)
+}
+
+// executeRestore keeps a crash or a mistake in the command line from passing for a missing file.
+func executeRestore(root *cobra.Command) error {
+	// The runtime exits 2 after a panic, a fatal error or a signal such as SIGQUIT. This makes it raise SIGABRT.
+	debug.SetTraceback("crash")
+	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) // a core would put the keys in the data directory
+	command, err := root.ExecuteC()
+	if err == nil && command.Flags().Changed("help") && command.Flags().NArg() > 0 {
+		err = errors.New("nothing was restored, because of --help")
+	}
+	if err == nil || errors.As(err, new(exitError)) {
+		return err
 	}
 	return exitError{restoreFault, err}
 }

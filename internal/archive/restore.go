@@ -9,11 +9,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/pgdata"
 	"github.com/walproxy/walproxy/internal/wal"
 )
+
+// backupHistoryName matches a file that PostgreSQL archives, and that never reaches a proxy.
+var backupHistoryName = regexp.MustCompile(`^[0-9A-F]{24}\.[0-9A-F]{8}\.backup$`)
 
 // Restore writes an archived file to path, atomically. Only ErrNotFound means
 // that the archive is sound and lacks the file.
@@ -61,8 +65,11 @@ func (s *Store) Restore(ctx context.Context, name, path string) error {
 // recovery that ends there needs. It does not if the server has a copy that
 // goes at least as far: PostgreSQL would replace that with the shorter one.
 func (s *Store) find(ctx context.Context, layout wal.Layout, name, walDir string) (*manifest, error) {
-	if !isArchivable(name) {
-		return nil, fmt.Errorf("%.80q: %w", name, ErrNotFound)
+	if backupHistoryName.MatchString(name) {
+		return nil, fmt.Errorf("%s: %w", name, ErrNotFound)
+	}
+	if !isArchivable(name) { // as when %f and %p are swapped
+		return nil, fmt.Errorf("%.80q is not the name of a WAL file", name)
 	}
 	m, missing := s.manifest(ctx, layout, name)
 	if !errors.Is(missing, ErrNotFound) || !wal.IsSegmentName(name) {
