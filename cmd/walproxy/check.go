@@ -13,6 +13,7 @@ func checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Test a configuration against the live cluster, and say what to fix",
 		Long: `Test the configuration of a proxy or a tap against this host and the live cluster.
+A file with only an archive section is tested against its store.
 
 It changes nothing, and works whether or not the proxy is running. Run it as the
 user that runs walproxy. The exit status is 1 if it finds an error, and 0 if it

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/minio/minio-go/v7"
-	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
 	"github.com/walproxy/walproxy/internal/config"
@@ -32,12 +31,31 @@ var (
 type bucket struct {
 	client       *minio.Core
 	name, prefix string
+	writes       minio.PutObjectOptions
 	timeout      time.Duration
 	firstPause   time.Duration
 }
 
 // newBucket contacts nobody.
 func newBucket(settings *config.S3) (*bucket, error) {
+	transport, err := minio.DefaultTransport(true)
+	if err != nil {
+		return nil, err
+	}
+	transport.MaxIdleConnsPerHost = maxFetches + settings.Uploads
+	transport.ResponseHeaderTimeout = 0 // each attempt has its own timeout
+	client, err := newClient(settings, transport)
+	if err != nil {
+		return nil, err
+	}
+	writes, err := writeOptions(settings)
+	if err != nil {
+		return nil, err
+	}
+	return &bucket{client, settings.Bucket, settings.Prefix, writes, settings.Timeout, firstPause}, nil
+}
+
+func newClient(settings *config.S3, transport http.RoundTripper) (*minio.Core, error) {
 	endpoint, err := url.Parse(settings.Endpoint)
 	if err != nil {
 		return nil, err
@@ -46,18 +64,14 @@ func newBucket(settings *config.S3) (*bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	secure := endpoint.Scheme == "https"
-	transport, err := minio.DefaultTransport(secure)
-	if err != nil {
-		return nil, err
-	}
-	transport.MaxIdleConnsPerHost = maxFetches + settings.Uploads
-	transport.ResponseHeaderTimeout = 0 // each attempt has its own timeout
 	region := cmp.Or(settings.Region, s3utils.GetRegionFromURL(*endpoint),
 		os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), "us-east-1")
+	if host := amazonHost(*endpoint, settings.Bucket, region); host != "" {
+		transport = fixedHost{transport, host, region, keys}
+	}
 	client, err := minio.NewCore(endpoint.Host, &minio.Options{
 		Creds:      keys,
-		Secure:     secure,
+		Secure:     endpoint.Scheme == "https",
 		Transport:  transport,
 		Region:     region,
 		MaxRetries: 1, // its retries do not cover a body that is cut or stalls; ours do
@@ -65,38 +79,12 @@ func newBucket(settings *config.S3) (*bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	client.SetS3EnableDualstack(false)
-	return &bucket{client, settings.Bucket, settings.Prefix, settings.Timeout, firstPause}, nil
-}
-
-// findCredentials has no chain of fallbacks: a metadata service is asked only if the settings say so.
-func findCredentials(settings *config.S3) (*credentials.Credentials, error) {
-	id, secret := os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY")
-	switch {
-	case settings.AccessKey != "":
-		return credentials.NewStaticV4(string(settings.AccessKey), string(settings.SecretKey), ""), nil
-	case settings.InstanceRole:
-		return credentials.NewIAM(strings.TrimRight(os.Getenv("AWS_EC2_METADATA_SERVICE_ENDPOINT"), "/")), nil
-	case id != "" && secret != "":
-		return credentials.NewStaticV4(id, secret, os.Getenv("AWS_SESSION_TOKEN")), nil
-	}
-	return nil, errors.New("no credentials: set access_key and secret_key, " +
-		"or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or instance_role: true")
+	client.SetS3EnableDualstack(strings.Contains(endpoint.Host, "dualstack."))
+	return client, nil
 }
 
 // url names a key as an operator should see it.
 func (b *bucket) url(key string) string { return "s3://" + path.Join(b.name, b.prefix, key) }
-
-// create writes an object, or fails with errExists. open is called for each attempt.
-func (b *bucket) create(ctx context.Context, key string, size int64, md5 string, open func() io.Reader) error {
-	// The signature covers the MD5, so hashing the body again would add nothing.
-	options := minio.PutObjectOptions{ContentType: "application/octet-stream", DisableContentSha256: true}
-	options.SetMatchETagExcept("*")
-	return b.retry(ctx, key, func(a *attempt) error {
-		_, err := b.client.PutObject(a.ctx, b.name, path.Join(b.prefix, key), a.watch(open()), size, md5, "", options)
-		return err
-	})
-}
 
 // get opens a range of an object, in the form of HTTP's Range header, and returns the whole object's size.
 func (b *bucket) get(a *attempt, key, span string) (body io.Reader, objectSize int64, err error) {

@@ -5,13 +5,71 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
+
+// clearAWSVariables leaves a test's mocks as the only services that the environment names.
+func clearAWSVariables(t *testing.T) {
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
+			t.Setenv(name, "")
+		}
+	}
+}
+
+func TestEachRoleSourceIsAskedAtItsOwnAddress(t *testing.T) {
+	var asked sync.Map
+	mock := func(name string) string {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			asked.Store(name, true)
+			testbed.Hang(w, r, nil)
+		}))
+		t.Cleanup(server.Close)
+		return server.URL
+	}
+	token := filepath.Join(t.TempDir(), "token")
+	must(t, os.WriteFile(token, []byte("made-up"), 0o600))
+	clearAWSVariables(t)
+	t.Setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", mock("EC2"))
+	t.Setenv("AWS_ENDPOINT_URL_STS", mock("STS"))
+	// Each variable outranks those before it.
+	for _, c := range []struct{ variable, value, want string }{
+		{"AWS_REGION", "north", "EC2"},
+		{"AWS_CONTAINER_CREDENTIALS_FULL_URI", mock("container"), "container"},
+		{"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", token, "container"},
+		{"AWS_WEB_IDENTITY_TOKEN_FILE", token, "STS"},
+	} {
+		t.Setenv(c.variable, c.value)
+		asked.Clear()
+		testbed.New(t).Until("a request to "+c.want, func() bool { // on a busy machine, one may time out unsent
+			keys, err := findCredentials(&config.S3{InstanceRole: true, Timeout: 50 * time.Millisecond})
+			must(t, err)
+			_, err = keys.GetWithContext(nil)
+			wantError(t, err, "no credentials from .*"+c.want)
+			_, found := asked.Load(c.want)
+			return found
+		})
+		if _, found := asked.Load("EC2"); found && c.want != "EC2" {
+			t.Errorf("with %s, the EC2 service was asked", c.variable)
+		}
+	}
+
+	// This source's address is fixed, so no mock can stand there and nothing is asked.
+	environment := map[string]string{
+		"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI": "/keys", "AWS_EC2_METADATA_SERVICE_ENDPOINT": mock("EC2"),
+	}
+	if source := findRoleSource(func(name string) string { return environment[name] }); source.endpoint != "" {
+		t.Errorf("a task's token would go to %s", source.endpoint)
+	}
+}
 
 func TestAnInstanceRoleIsUsedOnlyWhenAskedFor(t *testing.T) {
 	var fetches atomic.Int64
@@ -31,12 +89,7 @@ func TestAnInstanceRoleIsUsedOnlyWhenAskedFor(t *testing.T) {
 		}
 	}))
 	defer metadata.Close()
-	// With these gone, the mock is the only service that the client can ask.
-	for _, variable := range os.Environ() {
-		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
-			t.Setenv(name, "")
-		}
-	}
+	clearAWSVariables(t)
 	t.Setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.URL)
 
 	var signed atomic.Value

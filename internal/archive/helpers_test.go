@@ -60,13 +60,17 @@ type rig struct {
 	gateway *testbed.Gateway
 }
 
-func newRig(t *testing.T, s3 *testbed.S3, layout wal.Layout) *rig {
+func newRig(t *testing.T, s3 *testbed.S3, layout wal.Layout, changes ...func(*config.S3)) *rig {
 	r := &rig{T: t, s3: s3, gateway: testbed.New(t).Gateway(s3)}
-	var err error
-	r.Store, err = NewStore(&config.S3{
+	settings := config.S3{
 		Endpoint: "http://" + r.gateway.Addr(), Bucket: testbed.Bucket, Prefix: t.Name(),
 		AccessKey: testbed.User, SecretKey: config.Secret(testbed.Password), Timeout: testbed.Patience,
-	})
+	}
+	for _, change := range changes {
+		change(&settings)
+	}
+	var err error
+	r.Store, err = NewStore(&settings)
 	must(t, err)
 	r.bucket.firstPause = time.Millisecond
 	must(t, r.claim(t.Context(), layout))

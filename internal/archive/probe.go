@@ -17,7 +17,7 @@ type probedStore struct {
 }
 
 func (s *probedStore) claim(ctx context.Context, layout wal.Layout) error {
-	if err := s.Store.claim(ctx, layout); err != nil || s.probed {
+	if err := s.Store.claim(ctx, layout); err != nil || s.probed || !s.bucket.isConditional() {
 		return err
 	}
 	honoured, err := s.honoursConditions(ctx, layout)

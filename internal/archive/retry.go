@@ -21,7 +21,10 @@ const (
 	firstPause  = 100 * time.Millisecond
 )
 
-// attempt is one try at a request. Its context ends if no byte moves for the timeout.
+// leastProgress is what a body must move in each timeout, so that one that only drips has a deadline too.
+const leastProgress = 64 << 10
+
+// attempt is one try at a request. Its context ends after a timeout without progress.
 type attempt struct {
 	ctx      context.Context
 	timeout  time.Duration
@@ -32,6 +35,8 @@ type attempt struct {
 	// net/http may read a request's body after it has returned, when the log may be closed.
 	mu   sync.Mutex
 	over bool
+	// moved counts the bytes since a body last earned more time.
+	moved int
 }
 
 func (a *attempt) end() {
@@ -50,7 +55,10 @@ func (a *attempt) advance() {
 	a.watchdog.Reset(a.timeout)
 }
 
-func (a *attempt) watch(r io.Reader) io.Reader { return watchedReader{r, a} }
+func (a *attempt) watch(r io.Reader) io.Reader {
+	a.watchdog.Reset(a.timeout)
+	return watchedReader{r, a}
+}
 
 type watchedReader struct {
 	io.Reader
@@ -64,8 +72,13 @@ func (r watchedReader) Read(p []byte) (int, error) {
 	if a.over {
 		return 0, io.ErrClosedPipe
 	}
-	a.watchdog.Reset(a.timeout)
-	return r.Reader.Read(p)
+	n, err := r.Reader.Read(p)
+	a.moved += n
+	if a.moved >= leastProgress || err != nil { // the answer to a write gets a whole timeout
+		a.moved = 0
+		a.watchdog.Reset(a.timeout)
+	}
+	return n, err
 }
 
 // final marks an error that is not the request's, and that retry returns as it is.
@@ -109,7 +122,9 @@ func (b *bucket) try(ctx context.Context, try func(*attempt) error) (advanced bo
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	a := &attempt{ctx: ctx, timeout: b.timeout}
-	a.watchdog = time.AfterFunc(b.timeout, func() { cancel(fmt.Errorf("the store was silent for %v", b.timeout)) })
+	a.watchdog = time.AfterFunc(b.timeout, func() {
+		cancel(fmt.Errorf("the store was silent for %v, or moved under %dkB in that time", b.timeout, leastProgress>>10))
+	})
 	defer a.end()
 	err = try(a)
 	if err != nil && ctx.Err() != nil && !errors.As(err, new(final)) {
@@ -144,6 +159,13 @@ func explain(err error) error {
 	case answer.StatusCode == http.StatusPreconditionFailed:
 		return errExists
 	default:
-		return fmt.Errorf("the store answered %d %.60s: %.200s", answer.StatusCode, answer.Code, answer.Message)
+		return refusal(answer)
 	}
+}
+
+// refusal is an error that the store sent.
+type refusal minio.ErrorResponse
+
+func (r refusal) Error() string {
+	return fmt.Sprintf("the store answered %d %.60s: %.200s", r.StatusCode, r.Code, r.Message)
 }

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"crypto/rand"
 	"fmt"
 	"maps"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/walproxy/walproxy/internal/config"
@@ -89,6 +91,29 @@ func testRetries(t *testing.T, s3 *testbed.S3) {
 		_, err := r.restore(firstSegment)
 		wantError(t, err, "silent for 100ms")
 	}
+}
+
+func TestABodyThatOnlyDripsIsGivenUp(t *testing.T) {
+	t.Parallel()
+	b := &bucket{timeout: time.Second, firstPause: time.Millisecond}
+	read := func(bytesPerTick int) (err error) {
+		synctest.Test(t, func(t *testing.T) {
+			err = b.retry(t.Context(), "key", func(a *attempt) error {
+				body := a.watch(rand.Reader)
+				for range 100 {
+					time.Sleep(b.timeout / 10)
+					_, _ = body.Read(make([]byte, bytesPerTick))
+					if a.ctx.Err() != nil {
+						break
+					}
+				}
+				return a.ctx.Err()
+			})
+		})
+		return err
+	}
+	must(t, read(leastProgress/8))
+	wantError(t, read(leastProgress/12), "moved under 64kB")
 }
 
 // mockStore has an identity, and leaves other requests to handle.

@@ -24,6 +24,10 @@ func TestAgainstS3(t *testing.T) {
 		"LargeObject":   testLargeObject,
 		"Sharing":       testSharing,
 		"Race":          testRace,
+		"Encryption":    testEncryption,
+		"NoConditions":  testNoConditions,
+		"TryWrite":      testTryWrite,
+		"FixedHost":     testFixedHost,
 		"Upgrade":       testUpgrade,
 		"RestoreFaults": testRestoreFaults,
 		"LastPart":      testLastPart,
@@ -130,13 +134,13 @@ func testRace(t *testing.T, s3 *testbed.S3) {
 func testRestoreFaults(t *testing.T, s3 *testbed.S3) {
 	r := newRig(t, s3, testLayout)
 	content := sparse(1, testLayout.SegmentSize)
-	for _, name := range []string{
-		firstSegment, "00000002.history", "../walproxy.json", firstSegment + ".00000028.backup",
-	} {
+	for _, name := range []string{firstSegment, "00000002.history", firstSegment + ".00000028.backup"} {
 		if _, err := r.restore(name); !errors.Is(err, ErrNotFound) {
 			t.Errorf("%s: got %v, want it not found", name, err)
 		}
 	}
+	_, err := r.restore("../walproxy.json")
+	wantError(t, err, "not the name of a WAL file$")
 	wantFault := func(pattern string) {
 		t.Helper()
 		_, err := r.restore(firstSegment)

@@ -8,11 +8,31 @@ import (
 	"github.com/walproxy/walproxy/internal/archive"
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/consoleclient"
+	"github.com/walproxy/walproxy/internal/pgdata"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
 // recentGap is how long a gap counts as an error. Nothing tells walproxy of the base backup that ends its harm.
 const recentGap = 24 * time.Hour
+
+// inspectArchive checks a file that has only an archive section, as for `walproxy restore`.
+func inspectArchive(ctx context.Context, path string) (*Findings, error) {
+	settings, err := config.LoadArchive(path)
+	if err != nil {
+		return nil, err
+	}
+	if settings.S3 == nil {
+		return nil, errors.New(path + " has only an archive section, and no archive.s3 to check")
+	}
+	in := &inspection{Findings: &Findings{topic: "config"}, file: &config.Run{Archive: settings}}
+	in.ok("%s is valid, and has only an archive section", path)
+	in.stored.SystemID, _ = pgdata.SystemID(".") // zero outside a data directory
+	in.topic = "archive"
+	ctx, cancel := context.WithTimeout(ctx, topicTimeout)
+	defer cancel()
+	checkBucket(ctx, in, nil)
+	return in.Findings, nil
+}
 
 func checkArchive(ctx context.Context, in *inspection) {
 	if !in.file.Archive.Enabled() {
@@ -82,12 +102,15 @@ func checkBucket(ctx context.Context, in *inspection, live *status.Archive) {
 	contents, err := store.List(ctx)
 	switch {
 	case errors.Is(err, archive.ErrWhichCluster):
-		in.warn("the bucket was not checked: %v", err)
+		in.warn("the bucket was not checked: %v", err).
+			fix("check a proxy's file while its upstream is up, and any other in the server's data directory")
+		return
 	case errors.Is(err, archive.ErrNoArchive):
 		in.ok("%s can be read, and holds no archive yet", store)
 	case contents.SystemID == 0:
 		in.fail("%s cannot be read: %v", store, err).
 			fix("check the endpoint and the bucket, and allow s3:GetObject, s3:PutObject and s3:ListBucket")
+		return
 	case systemID != 0 && contents.SystemID != systemID:
 		in.fail("%s belongs to another cluster: its system id is %d and not %d", store, contents.SystemID, systemID).
 			fix("give each cluster its own archive.s3.prefix")
@@ -99,10 +122,34 @@ func checkBucket(ctx context.Context, in *inspection, live *status.Archive) {
 	default:
 		in.ok("%s holds %d segments, from %s to %s", store, contents.Segments, contents.First, contents.Last)
 	}
+	checkWrite(ctx, in, store)
 	for _, hole := range contents.Holes {
 		if live == nil || status.LSN(hole.From) < live.Archived { // later ones may be on their way
 			in.warn("the archive lacks the WAL from %s to %s, so no recovery can pass it", hole.From, hole.To).
 				fix("keep a base backup taken after that")
 		}
+	}
+}
+
+func checkWrite(ctx context.Context, in *inspection, store *archive.Store) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), topicTimeout) // a long listing has used up ctx
+	defer cancel()
+	left, err := store.TryWrite(ctx)
+	switch {
+	case archive.IsDenied(err) && in.file.DataDir == "":
+		in.warn("%s cannot be written, which is enough for `walproxy restore` but not for a proxy: %v", store, err)
+	case archive.IsDenied(err):
+		in.fail("%s cannot be written: %v", store, err).
+			fix("allow s3:PutObject, and set archive.s3.encryption as the bucket's policy demands")
+	case err != nil:
+		in.fail("%s cannot be written: %v", store, err)
+	case left != "":
+		in.warn("the store does not verify checksums, and kept a trial write").fix("delete %s", left)
+	default:
+		in.ok("%s takes writes", store)
+	}
+	if in.file.Archive.S3.UnconditionalWrites {
+		in.warn("with archive.s3.unconditional_writes, two proxies can replace each other's objects").
+			fix("give each proxy its own archive.s3.prefix")
 	}
 }

@@ -11,7 +11,9 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	"gopkg.in/yaml.v3"
@@ -70,33 +72,34 @@ func (in *inspection) conninfo() connstring.Conninfo {
 	return connstring.Conninfo(in.file.Upstream.Conninfo)
 }
 
-// Run checks the configuration file of a proxy or a tap. It fails only if that
-// cannot be read.
+// Run checks the configuration file of a proxy, a tap or an archive. It fails
+// only if that cannot be read.
 func Run(ctx context.Context, path string) (*Findings, error) {
 	file, err := config.LoadRun(path)
 	switch {
 	case err == nil:
 		return inspectProxy(ctx, path, file), nil
-	case hasKey(path, "wal_dir"):
+	case slices.Equal(keysOf(path), []string{"archive"}):
+		return inspectArchive(ctx, path)
+	case slices.Contains(keysOf(path), "wal_dir"):
 		return inspectTap(path)
-	case hasKey(path, "pgdata"):
+	case slices.Contains(keysOf(path), "pgdata"):
 		return nil, errors.New(path + " is for `walproxy prefetch`, which checks it as it starts; " +
 			"check takes a proxy's or a tap's file")
 	}
 	return nil, err
 }
 
-// hasKey tells the kinds of file apart, so that a mistake is explained in the right terms.
-func hasKey(path, key string) bool {
+// keysOf tells the kinds of file apart, so that a mistake is explained in the right terms.
+func keysOf(path string) []string {
 	file, err := os.Open(path)
 	if err != nil {
-		return false
+		return nil
 	}
 	defer file.Close()
 	var keys map[string]yaml.Node
 	_ = yaml.NewDecoder(io.LimitReader(file, 1<<20)).Decode(&keys) // the loader has better words for it
-	_, found := keys[key]
-	return found
+	return slices.Collect(maps.Keys(keys))
 }
 
 func inspectProxy(ctx context.Context, path string, file *config.Run) *Findings {

@@ -53,7 +53,17 @@ type S3 struct {
 	InstanceRole bool          `yaml:"instance_role"`
 	Uploads      int           `yaml:"uploads" default:"4" min:"1"`
 	Timeout      time.Duration `yaml:"timeout" default:"15s" min:"1ms"`
+	Encryption   string        `yaml:"encryption" default:"none" enum:"none,s3,kms"`
+	KMSKeyID     string        `yaml:"kms_key_id"`
+	// UnconditionalWrites leaves out If-None-Match, for a store that refuses it.
+	UnconditionalWrites bool `yaml:"unconditional_writes"`
 }
+
+// The kinds of server-side encryption that a write can ask for.
+const (
+	EncryptionS3  = "s3"
+	EncryptionKMS = "kms"
+)
 
 const (
 	maxUploads = 64
@@ -80,6 +90,8 @@ func (c *S3) Validate(s configfile.Section) error {
 		return s.At("secret_key").Errorf("access_key and secret_key go together")
 	case c.InstanceRole && c.AccessKey != "":
 		return s.At("instance_role").Errorf("give either keys or instance_role, not both")
+	case c.KMSKeyID != "" && c.Encryption != EncryptionKMS:
+		return s.At("kms_key_id").Errorf("needs encryption: kms")
 	case c.Uploads > maxUploads:
 		return s.At("uploads").Errorf("the most is %d", maxUploads)
 	}

@@ -22,6 +22,15 @@ func LoadDataDir(path string) (string, error) {
 	return whole.DataDir, nil
 }
 
+// LoadArchive reads a file that has only an archive section.
+func LoadArchive(path string) (Archive, error) {
+	var only struct {
+		Archive Archive `yaml:"archive"`
+	}
+	_, err := configfile.LoadKey(path, "archive", &only)
+	return only.Archive, err
+}
+
 // LoadS3 reads only archive.s3, from a proxy's file or from one that has nothing else.
 // A server in recovery then needs none of the proxy's other secrets.
 func LoadS3(path string) (*S3, error) {
