@@ -138,7 +138,8 @@ func TestAGroupsSlotOutlastsAFailover(t *testing.T) {
 
 	standby.Start()
 	requireSameData(g.Bed, heir, standby)
-	const decoded = "select count(*) from pg_logical_slot_get_changes('changes', null, null) where data like '%decoded%'"
+	const decoded = `select count(*) from pg_logical_slot_get_changes('changes', null, null)
+		where data like '%decoded%'`
 	if g.Version() >= 16 && standby.SQL(decoded) != "1" {
 		t.Error("the row was not decoded")
 	}

@@ -69,7 +69,8 @@ func TestAMemberKeyInAGuardedEtcd(t *testing.T) {
 	bed.Until("the key to lapse", func() bool { return !hasKey() })
 	trusted := x509.NewCertPool()
 	trusted.AppendCertsFromPEM(readFile(bed, "", authority.CertFile))
-	caller := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: trusted}, DisableKeepAlives: true}}
+	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: trusted}, DisableKeepAlives: true}
+	caller := http.Client{Transport: transport}
 	answer, err := caller.Post(apiURL+"/failsafe", "application/json", strings.NewReader("{}"))
 	bed.Must(err)
 	defer answer.Body.Close()

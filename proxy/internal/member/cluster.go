@@ -66,7 +66,8 @@ func (c cluster) checkPlace(name string, own entry, systemID uint64) error {
 	case c.systemID == "":
 		return errors.New("etcd has no Patroni cluster under patroni.etcd3.namespace and scope")
 	case c.systemID != strconv.FormatUint(systemID, 10):
-		return fmt.Errorf("patroni.etcd3.scope names the cluster %.30q, and this proxy follows %d", c.systemID, systemID)
+		return fmt.Errorf("patroni.etcd3.scope names the cluster %.30q, and this proxy follows %d",
+			c.systemID, systemID)
 	case taken && (!holder.isProxy() || holder.ConnURL != own.ConnURL):
 		return fmt.Errorf("another member has the name %q: change upstream.application_name", name)
 	}
@@ -134,7 +135,7 @@ type idleSlot struct {
 	restart wal.LSN
 }
 
-// locate finds the member of a slot. isOurs tells the proxies that share their slots with this one.
+// locate finds the member of a slot. isOurs tells the proxies that may share their slots with this one.
 func (c cluster) locate(slot idleSlot, confirmed wal.LSN, isOurs func(proxy string) bool) whereabouts {
 	for name, m := range c.members {
 		if config.MemberSlot(name) != slot.name {

@@ -50,10 +50,12 @@ func TestAProxyCallsNoMemberThatItCannotServe(t *testing.T) {
 
 func TestAStreamThatBringsNothingIsNoticed(t *testing.T) {
 	c := keys()
-	if c.isLeftBehind(entry{Timeline: 2, Position: 900}, 900) || c.isLeftBehind(entry{Timeline: 2, Position: 800}, 700) {
+	if c.isLeftBehind(entry{Timeline: 2, Position: 900}, 900) ||
+		c.isLeftBehind(entry{Timeline: 2, Position: 800}, 700) {
 		t.Error("an idle stream, or one that is catching up, is sound")
 	}
-	if !c.isLeftBehind(entry{Timeline: 2, Position: 800}, 800) || !c.isLeftBehind(entry{Timeline: 1, Position: 950}, 950) {
+	if !c.isLeftBehind(entry{Timeline: 2, Position: 800}, 800) ||
+		!c.isLeftBehind(entry{Timeline: 1, Position: 950}, 950) {
 		t.Error("a stream that stands still behind the leader is not")
 	}
 }

@@ -51,7 +51,9 @@ func (e *etcd) connect(ctx context.Context, settings *config.Etcd3) (err error) 
 		Logger:             zap.NewNop(),
 	}
 	if settings.UsesTLS() {
-		files := transport.TLSInfo{TrustedCAFile: settings.CAFile, CertFile: settings.CertFile, KeyFile: settings.KeyFile}
+		files := transport.TLSInfo{
+			TrustedCAFile: settings.CAFile, CertFile: settings.CertFile, KeyFile: settings.KeyFile,
+		}
 		options.TLS, err = files.ClientConfig()
 		if err != nil {
 			return err

@@ -27,7 +27,7 @@ func (m *Member) dropSlots(c cluster, confirmed wal.LSN) {
 	if c.leader == "" || c.isPaused() {
 		return
 	}
-	isOurs := func(proxy string) bool { return proxy == m.etcd.name || m.slots.SharesWith(proxy) }
+	isOurs := func(proxy string) bool { return proxy == m.etcd.name || m.slots.MayShareWith(proxy) }
 	for _, name := range m.slots.IdleMemberSlots() {
 		restart, _ := m.slots.Restart(name) // zero if it has just been dropped
 		grace := m.etcd.ttl

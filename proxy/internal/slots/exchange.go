@@ -126,9 +126,10 @@ func (t *Table) PeerHas(at wal.LSN) bool {
 	return t.anyPeer(func(p sender) bool { return p.Oldest <= at })
 }
 
-// SharesWith reports whether the proxy with this application_name is of the group, and answers.
-func (t *Table) SharesWith(name string) bool {
+// MayShareWith is false only if the proxy with this application_name is surely not of the group.
+func (t *Table) MayShareWith(name string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.anyPeer(func(p sender) bool { return p.Name == name })
+	hasSilentPeer := len(t.peers) < len(t.settings.Get().Members)-1
+	return hasSilentPeer || t.anyPeer(func(p sender) bool { return p.Name == name })
 }

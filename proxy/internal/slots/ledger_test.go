@@ -15,6 +15,8 @@ var ledgerSeeds = seeds.NewRunner("./proxy/internal/slots", 300, 30)
 
 func spareNone(hold) bool { return false }
 
+func needsOf(write dot) needs { return needs{Restart: wal.LSN(write.Serial)} }
+
 // A change is one write or drop, with all the changes that its proxy knew of.
 type change struct {
 	name   string
@@ -39,7 +41,7 @@ func (k knowledge) holds(name string) (holds []hold) {
 				isEnded = isEnded || slices.Contains(other.births, birth) && (other.isDrop || other.past[c])
 			}
 			if !isEnded {
-				holds = append(holds, hold{Birth: birth, Write: c.write, needs: needs{Restart: wal.LSN(c.write.Serial)}})
+				holds = append(holds, hold{Birth: birth, Write: c.write, needs: needsOf(c.write)})
 			}
 		}
 	}
@@ -98,7 +100,7 @@ func (g *simulatedGroup) change(p *simulatedProxy, isDrop bool) {
 		c.births = []dot{c.write}
 	}
 	g.note(p, "write", c.name, c.write)
-	p.ledger.write(c.name, c.write, needs{Restart: wal.LSN(c.write.Serial)}, spareNone)
+	p.ledger.write(c.name, c.write, needsOf(c.write), spareNone)
 }
 
 func (g *simulatedGroup) deliver(p *simulatedProxy, letter ledgerCopy) {
@@ -165,7 +167,8 @@ func TestLedgersAgreeWithTheirHistory(t *testing.T) {
 		steps, _ := runLedgerHistory(seed, seeds.Tally{})
 		return steps
 	}
-	ledgerSeeds.Run(t, simulate, trace, []string{"drop", "new disk", "restart from an older disk", "one name made twice"})
+	mustHappen := []string{"drop", "new disk", "restart from an older disk", "one name made twice"}
+	ledgerSeeds.Run(t, simulate, trace, mustHappen)
 }
 
 func TestALedgerForgetsOldWritersButNoSlot(t *testing.T) {
