@@ -132,8 +132,8 @@ func (c *cluster) newMember(name string, options ...testbed.Option) *member {
 		m.links[n] = c.bed.Link(n, 0)
 		hosts = append(hosts, m.links[n])
 	}
-	options = append(options, testbed.SetAll(proxySettings), c.acknowledge(), testbed.On(m.disk.Disk), testbed.Stopped(),
-		testbed.Set("upstream.conninfo", testbed.MultiHostConninfo(hosts)))
+	options = append(options, testbed.SetAll(proxySettings), c.acknowledge(), testbed.On(m.disk.Disk),
+		testbed.Stopped(), testbed.Set("upstream.conninfo", testbed.MultiHostConninfo(hosts)))
 	m.Proxy = c.bed.Proxy(name, c.primary, options...)
 	return m
 }
