@@ -152,8 +152,10 @@ func TestAttachAndDetachWaitForEachMember(t *testing.T) {
 	}
 	api.load(slow, stamp)
 	bed.Until("the quorum", func() bool { return api.setting("parameters", names) == "ANY 1 (proxy)" })
-	api.load(leader, names)
-	api.load(slow, names)
+	for _, member := range []*testbed.Postgres{leader, slow} {
+		api.load(member, names)
+		api.load(member, stamp)
+	}
 	bed.Must(attach.Wait())
 	if !strings.Contains(printed, "warning: the hook has a password") || strings.Contains(printed, testbed.Password) {
 		t.Errorf("attach printed:\n%s", printed)

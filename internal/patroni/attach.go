@@ -60,23 +60,21 @@ func (o *operation) attach(ctx context.Context, r recipe) (changed bool, err err
 	if hookIsNew && !o.DryRun {
 		o.say("waiting for every member to load the hook")
 	}
-	if err := o.await(ctx, dynamic, stampSetting, hasStamp(dynamic)); err != nil {
+	if err := o.await(ctx, dynamic, hasStamp(dynamic)); err != nil {
 		return false, err
 	}
 	dynamic, quorumIsNew, err := o.edit(ctx, r.addQuorum)
 	if err != nil {
 		return false, err
 	}
-	err = o.await(ctx, dynamic, namesSetting, func(answer shown) error {
-		if answer.err == nil && answer.value != dynamic.text(namesKey) {
-			return overridden(answer)
-		}
-		return answer.err
-	})
+	if err := o.await(ctx, dynamic, hasStamp(dynamic)); err != nil {
+		return false, err
+	}
 	for _, finding := range Inspect(dynamic, r.proxies).Drift {
 		o.say("warning: %s", finding.Text)
 	}
-	return hookIsNew || quorumIsNew, err
+	isOverridden := func(names string) bool { return names != dynamic.text(namesKey) }
+	return hookIsNew || quorumIsNew, o.checkOverrides(ctx, isOverridden)
 }
 
 // newHook keeps what an earlier attach was given, unless it is given anew.

@@ -78,9 +78,9 @@ func (o *operation) dial(ctx context.Context, member Member) (*pgclient.Conn, er
 	return pgclient.Dial(ctx, conninfo, member.Address(), map[string]string{"application_name": "walproxy probe"})
 }
 
-// await waits until judge accepts what the members show of a setting. The list is read anew
+// await waits until judge accepts what the members show as their stamp. The list is read anew
 // each time, since members come and go. After a timeout it returns judge's last objection.
-func (o *operation) await(ctx context.Context, dynamic Config, setting string, judge func(shown) error) error {
+func (o *operation) await(ctx context.Context, dynamic Config, judge func(shown) error) error {
 	if o.DryRun {
 		return nil
 	}
@@ -90,7 +90,7 @@ func (o *operation) await(ctx context.Context, dynamic Config, setting string, j
 			return err
 		}
 		var objections []error
-		for _, answer := range o.showOnAll(ctx, seen.cluster, setting) {
+		for _, answer := range o.showOnAll(ctx, seen.cluster, stampSetting) {
 			objections = append(objections, judge(answer))
 		}
 		return errors.Join(objections...)
@@ -107,10 +107,23 @@ func hasStamp(dynamic Config) func(shown) error {
 	}
 }
 
-// overridden objects to a synchronous_standby_names that the dynamic configuration has not changed.
-func overridden(answer shown) error {
-	return fmt.Errorf("the member %q still has synchronous_standby_names = %q: "+
-		"remove that from its own Patroni file, or with ALTER SYSTEM RESET", answer.member.Name, answer.value)
+// checkOverrides finds a member whose own synchronous_standby_names hides the dynamic one, which it has loaded.
+func (o *operation) checkOverrides(ctx context.Context, isOverridden func(names string) bool) error {
+	if o.DryRun {
+		return nil
+	}
+	seen, err := o.look(ctx)
+	if err != nil {
+		return err
+	}
+	var problems []error
+	for _, answer := range o.showOnAll(ctx, seen.cluster, namesSetting) {
+		if answer.err == nil && isOverridden(answer.value) {
+			problems = append(problems, fmt.Errorf("the member %q still has synchronous_standby_names = %q: "+
+				"remove that from its own Patroni file, or with ALTER SYSTEM RESET", answer.member.Name, answer.value))
+		}
+	}
+	return errors.Join(problems...)
 }
 
 // persist repeats an attempt until it succeeds or patience ends, and returns its last error.

@@ -78,6 +78,7 @@ func loadTLS(settings config.Patroni) (*tls.Config, error) {
 }
 
 // askAny returns the first good answer of any of the URLs. A dead or slow one delays the next by headStart at most.
+// The slower requests run on, since Patroni logs a traceback for a client that hangs up.
 func askAny[Answer any](
 	ctx context.Context, urls []string, ask func(ctx context.Context, url string) (Answer, error),
 ) (Answer, error) {
@@ -85,8 +86,6 @@ func askAny[Answer any](
 		answer Answer
 		err    error
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	waiting := urls
 	outcomes := make(chan outcome, len(urls))
 	var reasons []string

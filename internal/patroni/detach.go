@@ -1,6 +1,7 @@
 package patroni
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,8 @@ func Detach(ctx context.Context, options Options) error {
 		return leftBehind(dynamic)
 	}
 	lateErr := o.awaitAnswering(ctx, dynamic)
-	if err := errors.Join(lateErr, leftBehind(dynamic), o.checkNoneWaits(ctx, attached)); err != nil {
+	overrideErr := o.checkOverrides(ctx, func(names string) bool { return namesAny(names, attached) })
+	if err := errors.Join(cmp.Or(lateErr, overrideErr), leftBehind(dynamic)); err != nil {
 		return fmt.Errorf("the recipe is gone from the dynamic configuration, but: %w", err)
 	}
 	o.say("detached: commits no longer wait for the proxies, and a promotion runs no handover")
@@ -55,7 +57,7 @@ func Detach(ctx context.Context, options Options) error {
 // awaitAnswering passes over a member that cannot be asked. If none can, it gives them one turn of their loop.
 func (o *operation) awaitAnswering(ctx context.Context, dynamic Config) error {
 	answered := false
-	err := o.await(ctx, dynamic, stampSetting, func(answer shown) error {
+	err := o.await(ctx, dynamic, func(answer shown) error {
 		if answer.err != nil {
 			return nil
 		}
@@ -78,18 +80,4 @@ func leftBehind(dynamic Config) error {
 	return errors.New("postgresql.pre_promote runs a handover that attach did not put there, and stops every " +
 		"promotion while the proxies are down: remove it with `patronictl edit-config`, " +
 		"along with any synchronous_standby_names that lists the proxies")
-}
-
-// checkNoneWaits finds a setting of a member's own, which hides the dynamic one.
-func (o *operation) checkNoneWaits(ctx context.Context, proxies []Proxy) error {
-	seen, err := o.look(ctx)
-	if err != nil {
-		return err
-	}
-	for _, answer := range o.showOnAll(ctx, seen.cluster, namesSetting) {
-		if namesAny(answer.value, proxies) {
-			err = errors.Join(err, overridden(answer))
-		}
-	}
-	return err
 }

@@ -41,6 +41,15 @@ func (c *Client) look(ctx context.Context, url string) (sight, error) {
 	return seen, err
 }
 
+func (c *Client) patch(ctx context.Context, url string, patch Config) error {
+	return c.call(ctx, http.MethodPatch, url, "/config", patch, new(Config))
+}
+
+// touch sends a patch that changes nothing. That tries the login, and makes the member read the DCS at once.
+func (c *Client) touch(ctx context.Context, url string) error {
+	return c.patch(ctx, url, Config{"walproxy_nothing": nil})
+}
+
 // Get returns the value under a path of keys, or nil.
 func (c Config) Get(path ...string) any {
 	var value any = map[string]any(c)

@@ -103,14 +103,17 @@ func (o *operation) tryEdit(ctx context.Context, step func(*draft) error) (after
 		return nil, false, err
 	}
 	patch := difference(d.original, d.config)
-	if o.DryRun {
+	switch {
+	case o.DryRun:
 		o.pretended = d.config
-	} else if len(patch) > 0 {
+		err = o.client.touch(ctx, seen.url)
+	case len(patch) > 0:
 		// Only to the member that has just answered: a second copy could arrive after the next step.
-		if err := o.client.call(ctx, http.MethodPatch, seen.url, "/config", patch, new(Config)); err != nil {
-			return nil, false, err
-		}
+		err = o.client.patch(ctx, seen.url, patch)
 		o.wakeMembers(ctx)
+	}
+	if err != nil {
+		return nil, false, err
 	}
 	o.describe("", patch, d.original)
 	for _, note := range d.notes {
@@ -119,15 +122,13 @@ func (o *operation) tryEdit(ctx context.Context, step func(*draft) error) (after
 	return d.config, len(patch) > 0, nil
 }
 
-// wakeMembers saves a loop_wait. After any patch, even one that changes nothing, Patroni reads the DCS at once.
+// wakeMembers saves a loop_wait.
 func (o *operation) wakeMembers(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, wakeTimeout)
 	defer cancel()
 	var calls sync.WaitGroup
 	for _, url := range o.File.Patroni.URLs {
-		calls.Go(func() {
-			_ = o.client.call(ctx, http.MethodPatch, url, "/config", Config{"walproxy_wake": nil}, new(Config))
-		})
+		calls.Go(func() { _ = o.client.touch(ctx, url) }) // or else it takes a little longer
 	}
 	calls.Wait()
 }

@@ -44,6 +44,9 @@ func (o *operation) preflight(ctx context.Context) (recipe, error) {
 	if err != nil {
 		return recipe{}, err
 	}
+	if err := o.client.touch(ctx, seen.url); err != nil {
+		return recipe{}, err
+	}
 	leader, err := o.checkMembers(ctx, seen.cluster)
 	if err != nil {
 		return recipe{}, err

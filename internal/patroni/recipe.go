@@ -130,6 +130,10 @@ func (r recipe) addQuorum(d *draft) error {
 			d.undo(c.Key)
 		}
 	}
+	// Also because Patroni would not write a value that ALTER SYSTEM has put in force already.
+	if d.isEdited() {
+		d.stamp()
+	}
 	return d.saveRecord()
 }
 
