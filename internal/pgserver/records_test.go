@@ -49,7 +49,7 @@ func TestRecordsAreWrittenFourAtATimeAndNoneIsKept(t *testing.T) {
 		socket.broken = nil
 		err := conn.WriteFrames(frames)
 		if err != nil || len(socket.writes) != c.writes || !bytes.Equal(slices.Concat(socket.writes...), frames) {
-			t.Errorf("%d bytes took %d writes, want the same bytes in %d: %v", c.size, len(socket.writes), c.writes, err)
+			t.Errorf("%d bytes took %d writes, want them all in %d: %v", c.size, len(socket.writes), c.writes, err)
 		}
 		socket.broken = net.ErrClosed
 		if err := conn.WriteFrames(frames); !errors.Is(err, net.ErrClosed) {
