@@ -25,13 +25,8 @@ func TestPatroniFromAttachToDetach(t *testing.T) {
 	c.startMembers(db1, db2)
 	c.newProxies(db1, db2)
 	p1, p3 := c.proxies[0], c.proxies[2]
-	for _, proxy := range c.proxies {
-		proxy.Settings["patroni.etcd3.urls"] = "http://" + c.etcd.Addr()
-		proxy.Settings["patroni.etcd3.scope"] = "main"
-		proxy.Settings["patroni.etcd3.api_url"] = "http://" + c.ReservePort().Addr()
-	}
+	c.joinAsMembers()
 	p1.Settings["patroni.etcd3.ttl"] = "2min" // so that its members stay stranded while it is dead
-	p3.Settings["patroni.etcd3.ttl"] = "3s"
 	c.startProxies()
 	load := c.roam()
 	load.waitForMore(20)
@@ -43,10 +38,10 @@ func TestPatroniFromAttachToDetach(t *testing.T) {
 	if !db1.answers(threeProxiesVote) {
 		t.Fatal("attach has returned before commits wait for the proxies")
 	}
+	c.requireDriftToBeNoticed(db1)
 	attached := c.dynamicConfig()
 	requireMatch(c.Bed, c.attach(), "already attached")
 	c.requireConfig(attached)
-	awaitHealth(c.Bed, p1, 0)
 
 	db3.Launch()
 	db3.waitUntilStandby()
