@@ -14,7 +14,8 @@ import (
 // Fork moves the log to a timeline that leaves the current one at or below the
 // confirmed position. histories has that timeline's history file, and any other
 // that the log lacks. What lies beyond the fork is dropped, or set aside if it
-// may have been acknowledged.
+// may have been acknowledged. If that is all the WAL kept, as after a restore to
+// an earlier time, the log begins again at the start of the fork's segment.
 //
 // All that the new timeline needs is stored first, where the old one ignores it.
 // One write of the mark then makes the change, so a crash leaves either whole.
@@ -48,7 +49,7 @@ func (l *Log) ForkUnder(timeline uint32, histories map[uint32][]byte, heir Ballo
 	if err != nil {
 		return err
 	}
-	return l.commitSwitch(next, sums, heir)
+	return l.commitSwitch(next, at, sums, heir)
 }
 
 // prepareSwitch stores all that the log needs to go on from a position on another timeline.
@@ -56,10 +57,6 @@ func (l *Log) prepareSwitch(next wal.History, at lsn, histories map[uint32][]byt
 	l.setFeed(nil)
 	if err := l.settleFiles(at); err != nil {
 		return format.Sums{}, err
-	}
-	if at < l.pruned { // checked only now, since Forget does not wait for a fork
-		return format.Sums{}, fmt.Errorf("timeline %d begins at %s, before the oldest WAL kept (%s); "+
-			"only a new data_dir can follow it", next.Timeline, at, l.pruned)
 	}
 	c, err := l.currentCatalog().WithHistories(l.fs, histories)
 	if err != nil {
@@ -72,6 +69,9 @@ func (l *Log) prepareSwitch(next wal.History, at lsn, histories map[uint32][]byt
 	// The timeline's last segment repeats the log's up to the switch.
 	sums := format.SumsFrom(l.layout.SegmentStart(at))
 	path := format.WALPath(next.SegmentFile(l.layout, at) + wal.PartialSuffix)
+	if at < l.pruned { // checked only now, since Forget does not wait for a fork
+		at = sums.Start
+	}
 	err = l.copySegment(path, sums.Start, at, func(p []byte) { sums.Add(format.BlockSize(l.layout), p) })
 	return sums, l.failIfSync(l.noteDamage(err))
 }
@@ -104,7 +104,7 @@ func (l *Log) withPastLossesDone() []format.Loss {
 
 // copySegment makes a segment file that has the log's bytes from its start up to end, and then zeros.
 func (l *Log) copySegment(path string, start, end lsn, visit func([]byte)) error {
-	return disk.Replace(l.fs, path, func(file disk.File) error {
+	fill := func(file disk.File) error {
 		err := l.writerReader.each(start, end, func(p []byte, from lsn) error {
 			visit(p)
 			return l.writeFile(iostat.Preparation, file, p, l.layout.Offset(from))
@@ -113,12 +113,16 @@ func (l *Log) copySegment(path string, start, end lsn, visit func([]byte)) error
 			return err
 		}
 		return l.writeZeros(iostat.Preparation, file, int64(end-start), l.layout.SegmentSize)
-	})
+	}
+	if spare, found := l.takeSpare(); found {
+		return disk.ReplaceUsing(l.fs, path, spare, fill)
+	}
+	return disk.Replace(l.fs, path, fill)
 }
 
 // commitSwitch stores the other timeline's mark, which is the moment of the
 // switch, and brings memory and the other files in line with it.
-func (l *Log) commitSwitch(next wal.History, sums format.Sums, heir Ballot) error {
+func (l *Log) commitSwitch(next wal.History, switchPoint lsn, sums format.Sums, heir Ballot) error {
 	l.markMu.Lock()
 	defer l.markMu.Unlock()
 	at := sums.End
@@ -131,7 +135,10 @@ func (l *Log) commitSwitch(next wal.History, sums format.Sums, heir Ballot) erro
 	m.Entered(next.Timeline, heir)
 	m.LSN = at
 	m.Anchor = at
-	m.Opening = false
+	m.Opening = at < l.pruned
+	if at < switchPoint { // the log has yet to get back what both timelines share
+		m.CatchUp = max(m.CatchUp, switchPoint)
+	}
 	m.Sealed = sums.Start
 	m.Sum = sums.Total()
 	m.Oldest = min(m.Oldest, sums.Start) // Forget may have passed the fork meanwhile, but nothing was pruned
@@ -148,13 +155,14 @@ func (l *Log) commitSwitch(next wal.History, sums format.Sums, heir Ballot) erro
 	l.history = next
 	l.sums = sums
 	l.prepared = l.layout.NextSegment(at)
+	l.pruned = min(l.pruned, m.Oldest)
 	l.mu.Unlock()
 	message := "following a new timeline"
 	if isRewind {
 		message = "went back to an earlier timeline, to follow another branch"
 	}
 	l.options.Logger.Info(message,
-		zap.Uint32("timeline", next.Timeline), zap.Stringer("switch_point", at))
+		zap.Uint32("timeline", next.Timeline), zap.Stringer("switch_point", switchPoint))
 
 	if err := l.ring.keepBelow(at); err != nil {
 		return l.fail(err)

@@ -1,7 +1,6 @@
 package buffer
 
 import (
-	"strings"
 	"syscall"
 	"testing"
 
@@ -89,10 +88,10 @@ func TestRetentionDuringAForkIsNotDamage(t *testing.T) {
 	f.must(f.maintain())
 	f.promote(fork)
 	f.during(simdisk.Open, format.WALDir, func() { f.Forget(f.sent) })
-	err := f.tryFork()
-	if err == nil || !strings.Contains(err.Error(), "before the oldest WAL kept") || len(f.Damage()) > 0 {
-		t.Fatalf("got %v; damage: %q", err, f.Damage())
-	}
+	f.must(f.tryFork())
+	f.follow()
+	f.store(100)
+	f.expectPrimarysWAL()
 }
 
 func TestPruningWaitsForALossToBeCounted(t *testing.T) {

@@ -70,7 +70,7 @@ type Log struct {
 
 	// maintainMu is held to seal, prune or rearrange complete segments.
 	maintainMu sync.Mutex
-	pruned     lsn // no files are left below this
+	pruned     lsn // no files are left below this; changed under mu as well
 	// hasLeftovers is set while wal/ has files that a fork dropped.
 	hasLeftovers bool
 

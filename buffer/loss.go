@@ -135,6 +135,9 @@ func (l *Log) recordLoss(at lsn, verdict Verdict) (Loss, error) {
 	if err != nil {
 		return Loss{}, l.noteDamage(err)
 	}
+	if at < p.oldest { // what retention has removed cannot be counted, and must not pass for nothing
+		loss.Commits = max(loss.Commits, 1)
+	}
 	if err := l.flushAndMark(); err != nil { // so that a crash keeps what was counted
 		return Loss{}, err
 	}

@@ -80,7 +80,7 @@ func (l *Log) prune() error {
 	l.markMu.Lock()
 	oldest := l.stored.Oldest
 	l.markMu.Unlock()
-	for ; l.pruned < oldest; l.pruned = l.layout.NextSegment(l.pruned) {
+	for l.pruned < oldest {
 		name := l.History().SegmentFile(l.layout, l.pruned)
 		if err := l.recycle(format.WALPath(name)); err != nil {
 			return err
@@ -91,8 +91,18 @@ func (l *Log) prune() error {
 		if err := ignoreMissing(l.fs.Remove(format.SumsPath(name))); err != nil {
 			return err
 		}
+		l.mu.Lock()
+		l.pruned = l.layout.NextSegment(l.pruned)
+		l.mu.Unlock()
 	}
 	return nil
+}
+
+// FileBytes is the size of the log's segment files: with those made ahead of need, and those yet to be pruned.
+func (l *Log) FileBytes() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return int64(l.prepared - l.pruned)
 }
 
 // recycle makes a pruned file a future segment, if one is wanted. Its old pages

@@ -32,11 +32,12 @@ func (l *Log) Rewind(timeline uint32) error {
 	case l.hasLeftovers:
 		return errors.New("WAL that an earlier fork dropped is not set aside yet: make room, and restart the proxy")
 	}
-	sums, err := l.prepareSwitch(ancestor, min(at, p.confirmed), nil)
+	at = min(at, p.confirmed)
+	sums, err := l.prepareSwitch(ancestor, at, nil)
 	if err != nil {
 		return err
 	}
-	if err := l.commitSwitch(ancestor, sums, 0); err != nil {
+	if err := l.commitSwitch(ancestor, at, sums, 0); err != nil {
 		return err
 	}
 	// The rival's files may get the very names of those that have just been dropped.

@@ -139,6 +139,21 @@ func (l *Log) prepareNext(limit lsn, create func(path string) error) error {
 	return nil
 }
 
+// takeSpare gives up the last file that was made ahead of need, if there is one.
+// It needs writeMu and maintainMu, which keep out all who prepare, and a log that is flushed.
+func (l *Log) takeSpare() (path string, found bool) {
+	if l.preparedTo() <= l.layout.NextSegment(l.State().Received) {
+		return "", false
+	}
+	// It may be open still, for bytes that were retracted.
+	l.retireSegments(endOfLog)
+	l.writerReader.close()
+	l.mu.Lock()
+	l.prepared -= lsn(l.layout.SegmentSize)
+	l.mu.Unlock()
+	return l.partialPath(l.preparedTo()), true
+}
+
 func (l *Log) writeFile(who iostat.Who, file disk.File, p []byte, offset int64) error {
 	timer := l.options.IO.Start(who, iostat.Write)
 	_, err := file.WriteAt(p, offset)

@@ -26,6 +26,8 @@ type promises struct {
 type dropped struct {
 	Loss
 	history wal.History
+	// keptFrom is From, unless retention had removed that.
+	keptFrom lsn
 }
 
 // check holds the log to the guarantees, after each step and within I/O calls.
@@ -217,14 +219,15 @@ func (n *node) checkFork() {
 	if !isAncestor {
 		n.failf("guarantee 4: %s went from timeline %d to %d", n.name, n.timeline, history.Timeline)
 	}
+	keptFrom := max(at, n.checked.Oldest)
 	var loss Loss
 	// Early bytes that were set aside before may begin at the same position.
 	isOfFork := func(l Loss) bool { return l.Timeline == n.timeline && l.From == at && l.Verdict == Lost }
 	if i := slices.IndexFunc(losses, isOfFork); i >= 0 {
 		loss = losses[i]
-		n.dropped = append(n.dropped, dropped{loss, n.history})
+		n.dropped = append(n.dropped, dropped{loss, n.history, keptFrom})
 	}
-	lost := commitsIn(n.truth[n.timeline].Stream, at, n.acknowledged)
+	lost := commitsIn(n.truth[n.timeline].Stream, keptFrom, n.acknowledged)
 	if end := n.wholeRecords(); end > max(at, loss.To) || lost > int(loss.Commits) {
 		n.failf("guarantee 3: %s forked at %s, dropping %d commits acknowledged up to %s, and recorded %+v",
 			n.name, at, lost, end, loss)
@@ -233,6 +236,11 @@ func (n *node) checkFork() {
 	n.counts["commits set aside"] += int(loss.Commits)
 	n.timeline = history.Timeline
 	n.history = history
+	if keptFrom > at && n.log.State().Confirmed == tinyLayout.SegmentStart(at) {
+		n.counts["forks before the oldest WAL"]++
+		at = tinyLayout.SegmentStart(at)
+		n.began = at
+	}
 	n.acknowledged = min(n.acknowledged, at)
 	n.shown = min(n.shown, at)
 }
@@ -241,16 +249,20 @@ func (n *node) checkFork() {
 func (n *node) checkSetAside() {
 	for _, d := range n.dropped {
 		var kept []byte
-		for at := d.From; at < d.To; at = tinyLayout.NextSegment(at) {
+		for at := d.keptFrom; at < d.To; at = tinyLayout.NextSegment(at) {
 			path := d.Directory() + "/" + d.history.SegmentFile(tinyLayout, at)
 			if content, err := disk.ReadFile(n.disk, path); err == nil {
 				kept = append(kept, content[tinyLayout.Offset(at):]...)
 			}
 		}
 		if !slices.Contains(n.log.Losses(), d.Loss) || !slices.ContainsFunc(n.lives, func(l *life) bool {
-			size := int(max(l.Last(d.To).End, d.From) - d.From)
-			return l.Timeline == d.Timeline && l.End() >= d.To && size <= len(kept) && l.Matches(kept[:size], d.From) &&
-				commitsIn(l.Stream, d.From, d.To) == int(d.Commits)
+			from := d.keptFrom
+			size := int(max(l.Last(d.To).End, from) - from)
+			if l.Timeline != d.Timeline || l.End() < d.To || size > len(kept) || !l.Matches(kept[:size], from) {
+				return false
+			}
+			commits := commitsIn(l.Stream, from, d.To)
+			return commits == int(d.Commits) || from > d.From && commits < int(d.Commits)
 		}) {
 			n.failf("guarantee 3: %s has not set aside %+v", n.name, d.Loss)
 		}

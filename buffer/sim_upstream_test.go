@@ -120,8 +120,7 @@ func (n *node) followForks(history wal.History) bool {
 		n.forking = false
 		n.check()
 		if err != nil {
-			n.stranded = at < n.log.State().Oldest
-			if !excused && !n.stranded && !state.Fenced {
+			if !excused && !state.Fenced {
 				n.failf("%s cannot fork: %w", n.name, err)
 			}
 			return false

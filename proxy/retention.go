@@ -2,15 +2,16 @@ package proxy
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/walproxy/walproxy/internal/backoff"
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/proxy/internal/archiving"
+	"github.com/walproxy/walproxy/proxy/internal/event"
 	"github.com/walproxy/walproxy/proxy/internal/settings"
 	"github.com/walproxy/walproxy/proxy/internal/slots"
 	"github.com/walproxy/walproxy/proxy/internal/store"
@@ -18,6 +19,21 @@ import (
 
 // slotSaveInterval bounds how far a crash sets slots back.
 const slotSaveInterval = time.Second
+
+const spaceWarningInterval = time.Minute
+
+// The room that retention leaves free, for WAL that arrives while it works and for the archiver's copies.
+const (
+	headroomSegments = 4
+	leastHeadroom    = 64 << 20
+)
+
+// withinVolume lowers buffer.max_size to what fits in room: the log's files and the free space together.
+func withinVolume(limits config.Buffer, layout wal.Layout, room int64) config.Buffer {
+	headroom := min(max(headroomSegments*layout.SegmentSize, leastHeadroom), room/2)
+	limits.MaxSize = min(limits.MaxSize, config.Size(room-headroom))
+	return limits
+}
 
 // retentionBounds returns where buffer.keep_size would have the log begin, and
 // the cap: the position below which buffer.max_size lets nothing be kept.
@@ -37,9 +53,36 @@ type retention struct {
 	slots    *slots.Table
 	archive  *archiving.Archive
 	logger   *zap.Logger
+	// space is that of the log's volume.
+	space func() (free, total int64, err error)
+	// grown tells of each new segment, since a burst can fill the headroom between two chores.
+	grown event.Signal
 
-	saved      time.Time
-	cannotSave bool
+	saved, warned time.Time
+	cannotSave    bool
+}
+
+func newRetention(
+	live *settings.Live, dataDir *store.Store, table *slots.Table, archive *archiving.Archive,
+) *retention {
+	r := &retention{
+		settings: live,
+		slots:    table,
+		archive:  archive,
+		logger:   dataDir.Logger(),
+		space:    dataDir.Dir.Space,
+		grown:    event.NewSignal(),
+	}
+	var segment atomic.Uint64
+	dataDir.OnConfirmation(func(end wal.LSN) {
+		log, _ := dataDir.Log() // which has just confirmed
+		start := uint64(log.Layout().SegmentStart(end))
+		previous := segment.Swap(start)
+		if previous != start {
+			r.grown.Wake()
+		}
+	})
+	return r
 }
 
 // run works until ctx ends. It fails only when a flush has.
@@ -48,12 +91,32 @@ func (r *retention) run(ctx context.Context, log *store.Log) error {
 	case <-r.slots.Asked():
 	case <-ctx.Done():
 	}
-	for backoff.Sleep(ctx, choreInterval) {
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-r.grown:
+		case <-time.After(choreInterval):
+		}
 		if err := r.step(log); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// limits returns the limits in force, and names what sets the cap.
+func (r *retention) limits(log *store.Log) (limits config.Buffer, cause string) {
+	configured := r.settings.Get().Buffer
+	files := log.FileBytes() // first, so that a file which is pruned meanwhile does not count as neither
+	free, total, err := r.space()
+	if err == nil && total > 0 {
+		limits = withinVolume(configured, log.Layout(), files+free)
+		if limits.MaxSize < configured.MaxSize {
+			return limits, "the free space of data_dir"
+		}
+	}
+	return configured, "buffer.max_size"
 }
 
 func (r *retention) step(log *store.Log) error {
@@ -63,21 +126,36 @@ func (r *retention) step(log *store.Log) error {
 	}
 
 	state := log.State()
-	keep, capped := retentionBounds(log.Layout(), state.Received, r.settings.Get().Buffer)
+	limits, cause := r.limits(log)
+	keep, capped := retentionBounds(log.Layout(), state.Received, limits)
 	capped = min(capped, state.Sealed)
 	invalidated := r.slots.InvalidateBelow(capped)
 	for _, name := range invalidated {
-		r.logger.Error("invalidated a replication slot: keeping its WAL would exceed buffer.max_size",
+		r.logger.Error("invalidated a replication slot: keeping its WAL would exceed "+cause,
 			zap.String("slot", name), zap.Stringer("oldest_lsn", capped))
 	}
-	if len(invalidated) > 0 || time.Since(r.saved) >= slotSaveInterval {
+	// In a burst, the stored position of a slot that keeps up can fall behind the cap.
+	isHeldBack := false
+	r.slots.WithNeeded(capped, func(needed wal.LSN) { isHeldBack = needed < capped })
+	if isHeldBack || len(invalidated) > 0 || time.Since(r.saved) >= slotSaveInterval {
 		if err := r.saveSlots(); err != nil {
 			return err
 		}
 	}
 	wanted := min(keep, log.Needed(), r.archive.Needed(log))
+	if capped > state.Oldest && limits != r.settings.Get().Buffer {
+		r.warnOfSpace(limits.MaxSize)
+	}
 	r.slots.WithNeeded(max(capped, wanted), log.Forget)
 	return nil
+}
+
+func (r *retention) warnOfSpace(fits config.Size) {
+	if time.Since(r.warned) >= spaceWarningInterval {
+		r.warned = time.Now()
+		r.logger.Warn("removing the oldest WAL early, since the disk of data_dir is nearly full",
+			zap.Int64("room_for_bytes", int64(fits)))
+	}
 }
 
 func (r *retention) saveSlots() error {

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"testing"
+	"time"
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/wal"
@@ -36,7 +37,7 @@ func TestASlotKeepsWALUpToTheCap(t *testing.T) {
 	f := fixture.New(t)
 	table := slots.New(f.Settings, f.Store)
 	archive := archiving.New(f.Settings, f.Store, f.Logger)
-	r := &retention{settings: f.Settings, slots: table, archive: archive, logger: f.Logger}
+	r := newRetention(f.Settings, f.Store, table, archive)
 	f.StartLog()
 	f.Must(table.Add("idle", fixture.Start))
 	write := func(size int) {
@@ -52,5 +53,44 @@ func TestASlotKeepsWALUpToTheCap(t *testing.T) {
 	write(megabyte)
 	if oldest := f.Log.State().Oldest; oldest == fixture.Start || !table.Status()[0].Invalidated {
 		t.Errorf("beyond the cap, the log begins at %s and the slot is %+v", oldest, table.Status()[0])
+	}
+}
+
+func TestTheVolumeLowersTheCap(t *testing.T) {
+	for _, c := range []struct{ segment, room, want int64 }{
+		{16, 5000, 1000}, {16, 1000, 936}, {1, 1000, 936}, {64, 1000, 744}, {1, 20, 10}, {16, 0, 0},
+	} {
+		layout := wal.Layout{SegmentSize: c.segment * megabyte}
+		got := withinVolume(config.Buffer{MaxSize: 1000 * megabyte}, layout, c.room*megabyte)
+		if int64(got.MaxSize) != c.want*megabyte {
+			t.Errorf("%+v: got %s", c, got.MaxSize)
+		}
+	}
+}
+
+func TestOnASmallVolumeOnlyTheSlotThatLagsIsGivenUp(t *testing.T) {
+	f := fixture.New(t)
+	table := slots.New(f.Settings, f.Store)
+	r := newRetention(f.Settings, f.Store, table, archiving.New(f.Settings, f.Store, f.Logger))
+	r.space = func() (free, total int64, err error) { return 6*megabyte - f.Log.FileBytes(), 6 * megabyte, nil }
+	f.StartLog()
+	f.Must(table.Add("busy", fixture.Start))
+	f.Must(table.Add("idle", fixture.Start+megabyte))
+	busy, err := table.Claim("busy", 1)
+	f.Must(err)
+	for segments := 2; segments <= 3; segments++ {
+		end := f.Write(int(fixture.Start) + segments*megabyte - int(f.Log.State().Received))
+		f.Until("complete segments", func() bool { return f.Log.State().Sealed == fixture.Layout.SegmentStart(end) })
+		busy.Flushed(end, fixture.Start)
+		r.saved = time.Now() // as in a burst
+		f.Must(r.step(f.Log))
+		oldest := f.Log.State().Oldest
+		want := fixture.Layout.SegmentStart(end) - megabyte
+		if list := table.Status(); oldest != want || list[0].Invalidated || list[1].Invalidated != (segments == 3) {
+			t.Fatalf("the log begins at %s, want %s; the slots are %+v", oldest, want, list)
+		}
+	}
+	if len(r.grown) == 0 {
+		t.Error("new segments did not wake retention")
 	}
 }

@@ -112,7 +112,7 @@ func checkSpace(in *inspection, dir string) bool {
 			fix("free some space, or move data_dir")
 		return false
 	case room < int64(most):
-		in.warn("%s has disk space for %s of WAL, so one idle slot can fill it before buffer.max_size (%s) applies",
+		in.warn("%s has disk space for %s of WAL, so slots and the archive lose WAL before buffer.max_size (%s)",
 			dir, rounded(room), most).
 			fix("set buffer.max_size to %s or less, or use a larger disk", rounded(room/10*8))
 	default:

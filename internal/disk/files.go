@@ -65,8 +65,24 @@ func WriteFile(fsys FS, name string, content []byte) error {
 
 // Replace is WriteFile for content that fill writes.
 func Replace(fsys FS, name string, fill func(File) error) error {
+	return replace(fsys, name, Create, fill)
+}
+
+// ReplaceUsing is Replace in the space of a spare file in the same directory, all of which fill must overwrite.
+func ReplaceUsing(fsys FS, name, spare string, fill func(File) error) error {
+	if err := fsys.Rename(spare, name+TempSuffix); err != nil {
+		return err
+	}
+	// After a power loss, the spare's name must not lead to the new content.
+	if err := fsys.SyncDir(path.Dir(name)); err != nil {
+		return err
+	}
+	return replace(fsys, name, Write, fill)
+}
+
+func replace(fsys FS, name string, mode Mode, fill func(File) error) error {
 	temp := name + TempSuffix
-	file, err := fsys.Open(temp, Create)
+	file, err := fsys.Open(temp, mode)
 	if err != nil {
 		return err
 	}
