@@ -22,8 +22,11 @@ func Create(
 		return nil, err
 	}
 	start = layout.SegmentStart(start)
+	standing := options.Inherited
+	standing.NewestTimeline = max(standing.NewestTimeline, timeline)
+	standing.Learning = options.Learner
 	first := format.Mark{
-		Timeline: timeline, Standing: Standing{NewestTimeline: timeline, Learning: options.Learner},
+		Timeline: timeline, Standing: standing,
 		LSN: start, Anchor: start, Oldest: start, Sealed: start, Opening: true, OnlyFlushed: true,
 	}
 	if err := first.Create(fsys); err != nil {

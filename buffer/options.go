@@ -28,6 +28,8 @@ type Options struct {
 	// Learner says that an earlier log may have made promises in this one's name.
 	// One that is created, or whose mark Repair rebuilds, then starts out Learning.
 	Learner bool
+	// Inherited is the standing with which Create starts a log, if it is known what an earlier one promised.
+	Inherited Standing
 	// OnFlush, if set, learns how long each flush of WAL took.
 	OnFlush func(time.Duration)
 }

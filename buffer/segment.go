@@ -139,6 +139,27 @@ func (l *Log) prepareNext(limit lsn, create func(path string) error) error {
 	return nil
 }
 
+// DropSpares frees the space of the files that were made ahead of need, which hold none of the log.
+// It is for a log that is about to be closed: Run would make them again.
+func (l *Log) DropSpares() error {
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	l.maintainMu.Lock()
+	defer l.maintainMu.Unlock()
+	if _, err := l.eraseDirty(); err != nil {
+		return err
+	}
+	if err := l.flushLane(writerLane); err != nil {
+		return err
+	}
+	for spare, found := l.takeSpare(); found; spare, found = l.takeSpare() {
+		if err := l.fs.Remove(spare); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // takeSpare gives up the last file that was made ahead of need, if there is one.
 // It needs writeMu and maintainMu, which keep out all who prepare, and a log that is flushed.
 func (l *Log) takeSpare() (path string, found bool) {

@@ -83,16 +83,25 @@ func namedProxies(configPath string, more []string) (proxies []connstring.Connin
 func joinCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "join",
-		Short: "Make a learner a full member, without waiting for what it has yet to learn",
+		Short: "End a learner's wait or, with --force, set aside a log that cannot go on",
 		Long: `A proxy with a new data_dir acknowledges nothing until it knows of every handover,
 and counts in none until it has caught up. This ends that wait on your word: that
-its upstream is the true primary, and that no commit rests on its lost disk alone.`,
+its upstream is the true primary, and that no commit rests on its lost disk alone.
+
+With --force, a proxy that cannot continue its WAL moves that to data_dir/set-aside
+and starts a new log: for another cluster, as after pg_upgrade, another history, or
+a gap that nobody can fill. It deletes nothing, and refuses a log that can go on.`,
 		Example: "  walproxy join --config /etc/walproxy/walproxy.yaml",
 		Args:    cobra.NoArgs,
 	}
 	target := consoleFlags(command)
+	force := command.Flags().Bool("force", false, "set aside a log that cannot go on, and start a new one")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		return target.printOutcome(command.Context(), "JOIN")
+		words := "JOIN"
+		if *force {
+			words += " FORCE"
+		}
+		return target.printOutcome(command.Context(), words)
 	}
 	return command
 }

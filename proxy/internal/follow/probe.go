@@ -91,6 +91,9 @@ func (p *prober) examine(ctx context.Context, conn *pgclient.Conn) (lineage.Cand
 	if err != nil {
 		return candidate, err
 	}
+	if err := p.store.Former(candidate.SystemID).Deposes(candidate); err != nil {
+		return candidate, err
+	}
 	candidate.FailedProof = p.failedLately(conn.Host)
 	return candidate, ours.Judge(candidate, p.settings.Get().HasChoiceOfHosts())
 }

@@ -57,6 +57,9 @@ func (l *Live) Get() *Settings { return l.current.Load() }
 // OnChange calls listener after each Apply.
 func (l *Live) OnChange(listener func()) { l.changed.Listen(listener) }
 
+// ForgetListeners is for a proxy that is about to be wired again. No Apply may run meanwhile.
+func (l *Live) ForgetListeners() { l.changed = event.Event{} }
+
 // Apply puts a file in force. After an error nothing has changed.
 func (l *Live) Apply(file *config.Run) error {
 	rule, ruleErr := quorum.Parse(file.SynchronousStandbyNames)

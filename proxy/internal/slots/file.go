@@ -27,7 +27,37 @@ func (t *Table) CreateFile() error {
 	if err := t.store.Dir.Remove(ledgerFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return disk.WriteRecord(t.store.Dir, slotsFile, []record{})
+	heirs := t.formerSlots()
+	if err := disk.WriteRecord(t.store.Dir, slotsFile, heirs); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stored = heirs
+	for _, r := range heirs {
+		t.slots[r.Name] = &slot{record: r}
+	}
+	return nil
+}
+
+// formerSlots are those of a log that was set aside. Their clients need the names,
+// but the positions and xmins mean nothing in a new log.
+func (t *Table) formerSlots() []record {
+	heirs := []record{}
+	dir := t.store.FormerDirectory()
+	if dir == "" {
+		return heirs
+	}
+	var former []record
+	if err := disk.ReadRecord(t.store.Dir, dir+"/"+slotsFile, &former); err != nil {
+		t.logger.Warn("the new log starts with no slots", zap.Error(err))
+	}
+	for _, r := range former {
+		hasLostWAL := r.Invalidated || r.Restart != 0
+		heirs = append(heirs,
+			record{Name: r.Name, ForMember: r.ForMember, Invalidated: hasLostWAL, IdleSince: time.Now()})
+	}
+	return heirs
 }
 
 // Load reads the file, once the store is open and before any other use.

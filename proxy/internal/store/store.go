@@ -46,6 +46,7 @@ type Store struct {
 	hasLog   chan struct{} // closed once log is set
 	cluster  atomic.Pointer[Cluster]
 	lastHost atomic.Pointer[string]
+	former   formerLogs // set by Open
 }
 
 // New does not touch the directory.
@@ -84,6 +85,11 @@ func (s *Store) timeFlush(took time.Duration) {
 
 // Open loads what the directory holds, if anything. The caller has locked it.
 func (s *Store) Open() error {
+	var err error
+	s.former, err = loadFormer(s.Dir)
+	if err != nil {
+		return err
+	}
 	log, err := buffer.Open(s.Options())
 	if errors.Is(err, buffer.ErrEmpty) {
 		if s.settings.Get().Buffer.DirectIO { // a refusal is better heard now than at the first commit
@@ -102,7 +108,16 @@ func (s *Store) Open() error {
 
 // Create starts the log of a directory that has none.
 func (s *Store) Create(layout wal.Layout, timeline uint32, start wal.LSN, histories map[uint32][]byte) (*Log, error) {
-	log, err := buffer.Create(s.Options(), layout, timeline, start, histories)
+	return s.CreateWith(buffer.Standing{}, layout, timeline, start, histories)
+}
+
+// CreateWith is Create for a log that takes over the promises of a former one.
+func (s *Store) CreateWith(
+	inherited buffer.Standing, layout wal.Layout, timeline uint32, start wal.LSN, histories map[uint32][]byte,
+) (*Log, error) {
+	options := s.Options()
+	options.Inherited = inherited
+	log, err := buffer.Create(options, layout, timeline, start, histories)
 	if err != nil {
 		return nil, fmt.Errorf("creating the log in %s: %w", s.Dir, err)
 	}
