@@ -180,6 +180,9 @@ func resumeIfConfirmed(ctx context.Context, paused follow.Paused, log *store.Log
 
 // Join takes an operator's word for what a learner, or a proof, could not find out.
 func (h *handover) Join(log *store.Log) (outcome string, err error) {
+	if deadEnd := h.follower.NeedsNewLog(); deadEnd != nil {
+		return "", refuse("this log cannot go on: %v", deadEnd)
+	}
 	wasLearner := log.State().Standing.IsLearner()
 	isCutOff := h.follower.Outage() != 0
 	if !wasLearner && !isCutOff { // a healthy proxy keeps its connection

@@ -78,15 +78,15 @@ func (l *lookout) followed() *health.Server {
 }
 
 // status is the proxy as it is now, and its group as of the last survey.
-func (s *Server) status() status.Proxy { return s.statusWith(*s.lookout.latest.Load()) }
+func (l *life) status() status.Proxy { return l.statusWith(*l.lookout.latest.Load()) }
 
 // freshStatus waits for a survey of its own.
-func (s *Server) freshStatus(ctx context.Context) status.Proxy {
-	return s.statusWith(s.lookout.survey().Gather(ctx))
+func (l *life) freshStatus(ctx context.Context) status.Proxy {
+	return l.statusWith(l.lookout.survey().Gather(ctx))
 }
 
-func (s *Server) statusWith(facts health.Facts) status.Proxy {
-	doc := s.ownStatus()
+func (l *life) statusWith(facts health.Facts) status.Proxy {
+	doc := l.ownStatus()
 	doc.Health = new(health.Judge(facts.WithOwn(doc)))
 	doc.Problems = health.Problems(doc)
 	return doc

@@ -9,8 +9,8 @@ import (
 )
 
 // collect reports the metrics of one scrape. All but the histograms come from one status document.
-func (s *Server) collect(m *metrics.Scrape) {
-	doc := s.status()
+func (l *life) collect(m *metrics.Scrape) {
+	doc := l.status()
 	collectHealth(m, &doc)
 	collectLog(m, &doc)
 	collectUpstream(m, &doc)
@@ -19,9 +19,9 @@ func (s *Server) collect(m *metrics.Scrape) {
 	collectStorage(m, &doc)
 	collectArchive(m, doc.Archive)
 	daemon.CollectLogins(m, doc.Logins)
-	s.store.Collect(m)
-	s.acker.Collect(m)
-	s.follower.Collect(m)
+	l.store.Collect(m)
+	l.acker.Collect(m)
+	l.follower.Collect(m)
 }
 
 func collectLog(m *metrics.Scrape, doc *status.Proxy) {

@@ -21,22 +21,23 @@ import (
 // Repair checks the whole data directory, mends what would stop Run, and
 // describes both on out. It deletes nothing. Call it instead of Run.
 func (s *Server) Repair(ctx context.Context, out io.Writer) error {
-	lock, err := s.store.Dir.Lock()
+	l := s.current.Load()
+	lock, err := l.store.Dir.Lock()
 	if err != nil {
 		return fmt.Errorf("stop the proxy first: %w", err)
 	}
 	defer lock.Close()
-	s.roster.Load()
+	l.roster.Load()
 	foundDamage := false
 	with := buffer.RepairOptions{
-		Aside: disk.NewAside(s.store.Dir, "set-aside", "repair"),
+		Aside: disk.NewAside(l.store.Dir, "set-aside", "repair"),
 		Report: func(damage error, outcome string) {
 			foundDamage = true
 			fmt.Fprintf(out, "%v\n  %s\n", damage, outcome)
 		},
 		FetchHistory: func(timeline uint32) []byte { return fetchHistory(ctx, s.settings.Get(), timeline) },
 	}
-	summary, err := mend(s.store, with)
+	summary, err := mend(l.store, with)
 	if dir, names := with.Aside.Kept(); len(names) > 0 {
 		fmt.Fprintf(out, "Kept as they were in %s: %s\n", dir, strings.Join(names, ", "))
 	}
@@ -52,6 +53,9 @@ func (s *Server) Repair(ctx context.Context, out io.Writer) error {
 
 // mend repairs the log, and then the proxy's own files beside it.
 func mend(dataDir *store.Store, with buffer.RepairOptions) (summary string, err error) {
+	if err := dataDir.MendFormer(with); err != nil {
+		return "", err
+	}
 	options := dataDir.Options()
 	options.Logger = zap.NewNop()
 	state, err := buffer.Repair(options, with)

@@ -11,43 +11,43 @@ import (
 )
 
 // ownStatus lacks the problems and the group.
-func (s *Server) ownStatus() status.Proxy {
+func (l *life) ownStatus() status.Proxy {
 	// Read first, so that it cannot seem ahead of the positions that bound it.
-	acknowledged := status.LSN(s.acker.Acknowledged())
+	acknowledged := status.LSN(l.acker.Acknowledged())
 	doc := status.Proxy{
-		Instance:     s.store.Instance,
-		Ready:        s.store.CanServe(),
+		Instance:     l.store.Instance,
+		Ready:        l.store.CanServe(),
 		Acknowledged: acknowledged,
-		Learning:     s.follower.Learning(),
-		Upstream:     s.follower.Status(),
-		Tap:          s.follower.TapStatus(),
-		Ahead:        s.follower.AheadStatus(),
-		Feedback:     s.feedback.Status(),
-		Quorum:       s.acker.Quorum(),
+		Learning:     l.follower.Learning(),
+		Upstream:     l.follower.Status(),
+		Tap:          l.follower.TapStatus(),
+		Ahead:        l.follower.AheadStatus(),
+		Feedback:     l.feedback.Status(),
+		Quorum:       l.acker.Quorum(),
 		Learner:      true, // until there is a log that says otherwise
 		Clients:      []status.Client{},
-		Slots:        s.slots.Status(),
+		Slots:        l.slots.Status(),
 		Losses:       []status.Loss{},
 		Damage:       []string{},
-		Logins:       daemon.Logins(s.front),
-		Reload:       s.daemon.LastReload(),
-		Archive:      s.archive.Status(),
-		IO:           status.IO{RingHitRate: s.store.IO.HitRate(), Operations: s.store.IO.Rows()},
-		Disk:         status.Disk{MaxWALBytes: int64(s.settings.Get().Buffer.MaxSize)},
+		Logins:       daemon.Logins(l.front),
+		Reload:       l.daemon.LastReload(),
+		Archive:      l.archive.Status(),
+		IO:           status.IO{RingHitRate: l.store.IO.HitRate(), Operations: l.store.IO.Rows()},
+		Disk:         status.Disk{MaxWALBytes: int64(l.settings.Get().Buffer.MaxSize)},
 	}
-	for _, client := range s.clients.All() {
+	for _, client := range l.clients.All() {
 		doc.Clients = append(doc.Clients, client.Status())
 	}
-	doc.Upstream.ApplicationName = s.settings.Get().Upstream.ApplicationName
-	if err := s.member.Trouble(); err != nil {
+	doc.Upstream.ApplicationName = l.settings.Get().Upstream.ApplicationName
+	if err := l.member.Trouble(); err != nil {
 		doc.MemberError = err.Error()
 	}
-	doc.Refusals = s.sessions.Refusals.Stuck(doc.Clients, time.Now())
-	doc.Disk.FlushHangs = s.acker.FlushHangs()
-	doc.Disk.FreeBytes, doc.Disk.SizeBytes, _ = s.store.Dir.Space() // the rest is worth showing without
-	if log, err := s.store.Log(); err == nil {
-		addLog(&doc, log, s.store.Dir)
-		addLags(&doc, s.acker.Age)
+	doc.Refusals = l.sessions.Refusals.Stuck(doc.Clients, time.Now())
+	doc.Disk.FlushHangs = l.acker.FlushHangs()
+	doc.Disk.FreeBytes, doc.Disk.SizeBytes, _ = l.store.Dir.Space() // the rest is worth showing without
+	if log, err := l.store.Log(); err == nil {
+		addLog(&doc, log, l.store.Dir)
+		addLags(&doc, l.acker.Age)
 	}
 	return doc
 }

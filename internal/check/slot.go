@@ -54,7 +54,7 @@ func judgeListedSlot(ctx context.Context, in *inspection, slots [][]string) {
 		reportLogicalSlot(in)
 	case wal == "lost":
 		in.fail("slot %s has been invalidated, and WAL that it kept is gone", name).
-			fix("drop it; if the proxy needed that WAL, start again with an empty data_dir")
+			fix("the running proxy replaces it; if nobody has WAL that it needs, run `walproxy join --force`")
 	case active && in.stopped:
 		in.warn("slot %s is in use, and not by a proxy in this data_dir", name).
 			fix("stop that client, or choose another upstream.slot")

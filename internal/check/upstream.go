@@ -162,9 +162,12 @@ func describeServer(in *inspection, s *server) {
 		s.host, s.config.User, role, version, s.History.Timeline)
 	switch {
 	case errors.Is(s.refusal, lineage.ErrOtherCluster):
-		in.fail("%v", s.refusal).fix("correct upstream.conninfo, or give this cluster a data_dir of its own")
+		in.fail("%v", s.refusal).
+			fix("correct upstream.conninfo or, as after pg_upgrade, run `walproxy join --force` on the running proxy")
 	case s.refusal != nil && in.primary == nil && (!in.hasChoiceOfHosts() || !s.InRecovery):
-		in.fail("the proxy cannot follow it: %v", s.refusal).fix("list the true primary in upstream.conninfo")
+		in.fail("the proxy cannot follow it: %v", s.refusal).
+			fix("list the true primary in upstream.conninfo; if that is it, and has another history, " +
+				"run `walproxy join --force`")
 	case in.primary != nil && s.SystemID != in.primary.SystemID:
 		in.fail("%s and %s are different clusters: their system identifiers are %d and %d",
 			s.host, in.primary.host, s.SystemID, in.primary.SystemID).

@@ -10,8 +10,8 @@ type remedy struct {
 }
 
 const (
-	freeSpace   = "free some space, drop an idle slot, or lower buffer.max_size and reload"
-	replaceDisk = "stop the proxy, set its data_dir aside, drop its slot on the primary and start it again"
+	freeSpace  = "free some space, drop an idle slot, or lower buffer.max_size and reload"
+	startAgain = "run `walproxy join --force`, which sets the log aside and starts again"
 )
 
 // upstreamRemedies are in order of precedence, since one error may give the reasons of several hosts.
@@ -24,11 +24,12 @@ var upstreamRemedies = []remedy{
 	{[]string{"filling a gap", "filled part of a gap"}, "wait until it has caught up"},
 	{[]string{"the disk is full", "no space left", "quota exceeded"}, freeSpace},
 	{[]string{"is gone from the upstream", "only a new data_dir", "can no longer", "has been invalidated"},
-		replaceDisk},
+		"if no other proxy and no archive has that WAL, " + startAgain},
 	{[]string{"no longer has the WAL before"}, "if that host is the true primary, run `walproxy join`"},
-	{[]string{"is another cluster"}, "correct upstream.conninfo, or give this cluster a data_dir of its own"},
-	{[]string{"deposed", "history lacks", "another history", "is behind this proxy", "cannot be shown to continue"},
-		"list the true primary in upstream.conninfo, and reload"},
+	{[]string{"is another cluster"}, "correct upstream.conninfo or, as after pg_upgrade, " + startAgain},
+	{[]string{"history lacks", "another history", "is behind this proxy", "cannot be shown to continue"},
+		"list the true primary in upstream.conninfo, and reload; if it is listed, " + startAgain},
+	{[]string{"deposed"}, "list the true primary in upstream.conninfo, and reload"},
 	{[]string{"is active for PID"},
 		"give each proxy an upstream.slot of its own; a dead connection lets go within wal_sender_timeout"},
 	{[]string{"replication slots are in use", "max_replication_slots"},

@@ -39,6 +39,8 @@ type Console struct {
 	Reload func() (restartKeys []string, err error)
 	// FreshStatus is Status after a new look at the group.
 	FreshStatus func(context.Context) status.Proxy
+	// StartAgain sets aside a log that cannot go on. It closes Store, unless it refuses at once.
+	StartAgain func(context.Context) (outcome string, err error)
 	// Knock is follow.Follower's.
 	Knock func(lingering context.Context, name string) (admitted int)
 	// IsAdmin looks a user up in the configuration in force.
@@ -66,6 +68,9 @@ func (c *Console) Serve(ctx context.Context, conn *pgserver.Conn) error {
 		if !conn.Local && !c.IsAdmin(user) {
 			return pgserver.HangUp(pgserver.Errorf(pgerrcode.InsufficientPrivilege,
 				"user %q is no longer an admin", user))
+		}
+		if c.Store.IsClosed() {
+			return pgserver.HangUp(pgserver.Errorf(pgerrcode.AdminShutdown, "the proxy has started again: reconnect"))
 		}
 		return runCommand(query, conn, c.commands(lingering), text)
 	})

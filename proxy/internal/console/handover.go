@@ -80,8 +80,17 @@ func (c *Console) revoke(context.Context, []string) (table, error) {
 	return table{}, nil
 }
 
-func (c *Console) join(_ context.Context, log *store.Log, _ []string) (table, error) {
-	outcome, err := c.Handover.Join(log)
+func (c *Console) join(ctx context.Context, log *store.Log, arguments []string) (table, error) {
+	var outcome string
+	var err error
+	switch {
+	case len(arguments) == 0:
+		outcome, err = c.Handover.Join(log)
+	case strings.EqualFold(arguments[0], "FORCE"):
+		outcome, err = c.StartAgain(ctx)
+	default:
+		err = pgserver.Errorf(pgerrcode.SyntaxError, "usage: JOIN [FORCE]")
+	}
 	return oneRow(record{{"outcome", outcome}}), err
 }
 

@@ -104,14 +104,14 @@ func (f *Follower) meet(ctx context.Context, conn *pgclient.Conn, upstream linea
 	}
 	log, noLog := f.store.Log()
 	if noLog == nil && layout != log.Layout() {
-		return nil, fmt.Errorf("%s has WAL segments of %d bytes, and this data_dir of %d",
-			upstream.Host, layout.SegmentSize, log.Layout().SegmentSize)
+		return nil, fmt.Errorf("%s %w: it has WAL segments of %d bytes, and this data_dir of %d",
+			upstream.Host, lineage.ErrOtherCluster, layout.SegmentSize, log.Layout().SegmentSize)
 	}
 	if err := f.store.RememberCluster(cluster); err != nil {
 		return nil, err
 	}
 	if noLog != nil {
-		return f.createLog(ctx, conn, upstream.Identity, layout)
+		return f.createLog(ctx, conn, upstream, layout)
 	}
 	return log, nil
 }

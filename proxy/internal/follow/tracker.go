@@ -62,6 +62,7 @@ func (t *tracker) ended(err error) {
 	case isPromotion(err), errors.Is(err, errInterrupted), errors.Is(err, errAheadChanged), errors.Is(err, errFilled):
 		state, level = status.Connecting, zap.InfoLevel
 	}
+	err = withWayOn(err)
 	if t.shown.Error != err.Error() {
 		t.logger.Log(level, "not streaming from the upstream", zap.Error(err))
 	}
@@ -81,6 +82,12 @@ func (t *tracker) noteDeadEnd(err error) {
 	default:
 		t.deadEnd = err
 	}
+}
+
+func (t *tracker) latestDeadEnd() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.deadEnd
 }
 
 func (t *tracker) lastingDeadEnd() error {

@@ -46,6 +46,7 @@ type Store struct {
 	hasLog   chan struct{} // closed once log is set
 	cluster  atomic.Pointer[Cluster]
 	lastHost atomic.Pointer[string]
+	isClosed atomic.Bool
 	former   formerLogs // set by Open
 }
 
@@ -133,11 +134,15 @@ func (s *Store) adopt(opened *buffer.Log) *Log {
 
 // Close flushes the log, if there is one. All that uses it must have stopped.
 func (s *Store) Close() error {
+	s.isClosed.Store(true)
 	if log := s.log.Load(); log != nil {
 		return log.Close()
 	}
 	return nil
 }
+
+// IsClosed reports that Close has been called.
+func (s *Store) IsClosed() bool { return s.isClosed.Load() }
 
 // Log returns the log, or ErrNoLog.
 func (s *Store) Log() (*Log, error) {
