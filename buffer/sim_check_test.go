@@ -20,6 +20,8 @@ type promises struct {
 	dropped             []dropped
 	// stranded means that retention has removed WAL that it needs in order to go on.
 	stranded bool
+	// beginnings counts the forks before the oldest WAL.
+	beginnings int
 }
 
 // dropped is a loss, and the history that names its files.
@@ -240,6 +242,7 @@ func (n *node) checkFork() {
 		n.counts["forks before the oldest WAL"]++
 		at = tinyLayout.SegmentStart(at)
 		n.began = at
+		n.beginnings++
 	}
 	n.acknowledged = min(n.acknowledged, at)
 	n.shown = min(n.shown, at)

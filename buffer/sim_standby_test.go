@@ -4,11 +4,12 @@ import "errors"
 
 // standby is a stock client. Anything may happen between planning a step and reading it.
 type standby struct {
-	reader   *Reader
-	timeline uint32
-	next     lsn
-	planned  Step
-	reading  bool
+	beginnings int // the node's, when it connected
+	reader     *Reader
+	timeline   uint32
+	next       lsn
+	planned    Step
+	reading    bool
 }
 
 func (s *standby) close() {
@@ -26,6 +27,7 @@ func (n *node) serveStandby() {
 	if s.reader == nil {
 		state := n.log.State()
 		s.timeline = state.Timeline
+		s.beginnings = n.beginnings
 		s.next = tinyLayout.SegmentStart(n.between(state.Oldest-8, state.Confirmed+1024))
 		if forks := n.log.History().Forks; len(forks) > 0 && n.oneIn(3) {
 			s.timeline = pick(n.world, forks...).Timeline
@@ -62,6 +64,8 @@ func (n *node) planForStandby(s *standby) {
 	end, ended := n.log.History().Shared(s.timeline)
 	isForStandbys := step.Kind == Wait || step.Kind == Ended || (step.Kind == Confirmed && step.To <= step.Limit)
 	switch {
+	case errors.Is(err, ErrRetracted) && s.beginnings != n.beginnings: // the log no longer has what it was sent
+		s.close()
 	case err != nil:
 		n.failf("%s drops a standby that was sent nothing wrong: %w", n.name, err)
 	case step.Limit > confirmed || !isForStandbys:

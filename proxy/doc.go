@@ -24,7 +24,7 @@
 //	store     delay                fanout counts it towards clients.batch_delay
 //	store     fork                 ack and slots cut their positions back
 //	store     fence, unfence       follow forgets a halt; fanout revokes the grant
-//	store     flush, confirmation  follow measures what the tap saves
+//	store     flush, confirmation  follow measures what the tap saves; retention looks at each new segment
 //	fanout    quorum               ack acknowledges
 //	fanout    xmins                ack sends feedback
 //	slots     xmins                ack sends feedback
@@ -33,7 +33,8 @@
 //
 // # Goroutines
 //
-// Server.Run starts these, and ends them together:
+// Server.Run starts these, and ends them together. All but the first three belong
+// to a life, which `walproxy join --force` ends and replaces along with the log:
 //
 //	2  accept on the port, and on the console's socket
 //	1  serves HTTP
@@ -73,6 +74,8 @@
 //
 // A goroutine takes locks only in this order. Those on one line are never held together.
 //
+//	life.inUse                shared by each client, for as long as it is served
+//	Server.wiring             held across a reload
 //	daemon's reload lock; follow's turn
 //	socket.Conn.turn          held while a message is applied
 //	fanout's sender.mu        held across a write to its client; others only try it

@@ -79,8 +79,12 @@ func TestOnASmallVolumeOnlyTheSlotThatLagsIsGivenUp(t *testing.T) {
 	busy, err := table.Claim("busy", 1)
 	f.Must(err)
 	for segments := 2; segments <= 3; segments++ {
-		end := f.Write(int(fixture.Start) + segments*megabyte - int(f.Log.State().Received))
-		f.Until("complete segments", func() bool { return f.Log.State().Sealed == fixture.Layout.SegmentStart(end) })
+		f.Write(int(fixture.Start) + segments*megabyte - int(f.Log.State().Received))
+		end := f.Write(100) // the log keeps its last record
+		f.Until("complete segments", func() bool {
+			state := f.Log.State()
+			return state.Mark == end && state.Sealed == fixture.Layout.SegmentStart(end)
+		})
 		busy.Flushed(end, fixture.Start)
 		r.saved = time.Now() // as in a burst
 		f.Must(r.step(f.Log))

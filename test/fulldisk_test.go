@@ -4,6 +4,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
@@ -18,10 +19,11 @@ func TestFullDiskStopsAcknowledgementNotServing(t *testing.T) {
 	before := proxy.CatchUp(primary)
 
 	disk.Fill()
-	end := primary.WriteWAL(16) // more than is prepared ahead, or fits in memory
+	// Retention cannot make room within one record.
+	end := primary.LSN("set synchronous_commit = local; select pg_logical_emit_message(true, '', repeat('x', 16 << 20))")
 	commit := startBlockedCommit(bed, primary)
 	proxy.WaitForLog("no space left")
-	bed.Connect(proxy).Stream(before.Oldest.LSN).ReadTo(before.Confirmed.LSN)
+	bed.Connect(proxy).Stream(before.Confirmed.LSN &^ (mb - 1)).ReadTo(before.Confirmed.LSN)
 	if s := proxy.Status(); commit.Done() || s.Durable.LSN >= end {
 		t.Fatalf("WAL up to %s cannot have been stored: %+v", end, s)
 	}
@@ -30,6 +32,23 @@ func TestFullDiskStopsAcknowledgementNotServing(t *testing.T) {
 	bed.Must(commit.Wait())
 	requireSameData(bed, primary, standby)
 	requireSameSegments(bed, primary, proxy.WALDir())
+}
+
+func TestADeadArchiveAndAnIdleSlotDoNotFillTheDisk(t *testing.T) {
+	bed := parallelBed(t)
+	disk := bed.SmallDisk("disk", 32)
+	primary := quickPrimary(bed, "primary")
+	options := []testbed.Option{testbed.On(disk.Disk), testbed.Set("archive.command", "false")}
+	if _, size, _ := buffer.Dir(disk.Path()).Space(); size > 32*mb { // without the right to mount a file system
+		options = append(options, testbed.Set("buffer.max_size", "16MB"))
+	}
+	proxy := bed.Proxy("proxy", primary, options...)
+	primary.MakeSynchronous("proxy")
+	bed.Connect(proxy).Row("CREATE_REPLICATION_SLOT absent PHYSICAL RESERVE_WAL")
+	primary.WriteWAL(64)
+	primary.SQL(testbed.Insert)
+	proxy.WaitForLog("invalidated a replication slot")
+	proxy.WaitForLog("the archive has a gap")
 }
 
 func TestDroppingASlotFreesAFullDisk(t *testing.T) {

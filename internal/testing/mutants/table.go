@@ -315,4 +315,48 @@ var mutants = []mutant{
 		rule:    "case l.isDeposedTwin(c):",
 		without: "case false:",
 	},
+
+	// A log begins again.
+	{
+		name: "restore-catch-up", file: "buffer/fork.go",
+		killer:  "TestAForkBeforeTheOldestWALSurvivesPowerLossAtEveryStep",
+		rule:    "if at < switchPoint {",
+		without: "if false {",
+	},
+	{
+		name: "restore-count", file: "buffer/loss.go",
+		killer:  "TestCommitsThatRetentionRemovedStillCountAsLost",
+		rule:    "if at < p.oldest {",
+		without: "if false {",
+	},
+	{
+		name: "aside-finish", file: "proxy/internal/store/former.go",
+		killer:  "TestSettingALogAsideSurvivesPowerLossAtEveryStep",
+		rule:    "Moving:    true,",
+		without: "Moving: false,",
+	},
+	{
+		name: "aside-once", file: "proxy/internal/store/former.go",
+		killer:  "TestSettingALogAsideSurvivesPowerLossAtEveryStep",
+		rule:    "f.Moving = false",
+		without: "",
+	},
+	{
+		name: "aside-deposed", file: "internal/lineage/former.go",
+		killer:  "TestALogThatWasSetAsideKeepsItsPromises",
+		rule:    "err := l.Judge(c, false)",
+		without: "var err error",
+	},
+	{
+		name: "aside-promise", file: "internal/lineage/former.go",
+		killer:  "TestALogThatWasSetAsideKeepsItsPromises",
+		rule:    "Promise: l.Promise, ",
+		without: "",
+	},
+	{
+		name: "volume", file: "proxy/retention.go",
+		killer:  "TestOnASmallVolumeOnlyTheSlotThatLagsIsGivenUp",
+		rule:    "if limits.MaxSize < configured.MaxSize {",
+		without: "if false {",
+	},
 }

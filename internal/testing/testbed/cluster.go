@@ -50,8 +50,9 @@ func (b *Bed) CopyDir(from, to string) {
 // template runs initdb once for each kind of cluster; a copy is ten times cheaper.
 func (b *Bed) template(o options) string {
 	b.Helper()
-	initdb, postgres := b.locate("initdb"), b.locate("postgres")
-	dir, err := once(fmt.Sprint("template ", o.cluster, o.initdb), func() (string, error) {
+	initdb := b.locate(filepath.Join(o.installation, "initdb"))
+	postgres := b.locate(filepath.Join(o.installation, "postgres"))
+	dir, err := once(fmt.Sprint("template ", o.installation, o.cluster, o.initdb), func() (string, error) {
 		dir, err := os.MkdirTemp(b.space.dir, "template-")
 		if err != nil {
 			return "", err

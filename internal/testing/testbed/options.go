@@ -10,15 +10,16 @@ type Settings map[string]any
 type Option func(*options)
 
 type options struct {
-	settings    Settings
-	args        []string
-	disk        *Disk
-	data        string
-	initdb      []string
-	cluster     string
-	binary      string
-	withoutRace bool
-	stopped     bool
+	installation string
+	settings     Settings
+	args         []string
+	disk         *Disk
+	data         string
+	initdb       []string
+	cluster      string
+	binary       string
+	withoutRace  bool
+	stopped      bool
 }
 
 func gather(defaults Settings, list []Option) options {
@@ -47,6 +48,9 @@ func Data(dir string) Option { return func(o *options) { o.data = dir } }
 
 // Initdb creates a primary with these options for initdb.
 func Initdb(args ...string) Option { return func(o *options) { o.initdb = args } }
+
+// Installation has a server use the PostgreSQL in a bin directory, in place of the one under test.
+func Installation(bin string) Option { return func(o *options) { o.installation = bin } }
 
 // OtherCluster gives a primary a different system id. Without it, primaries
 // with equal Initdb options are copies of one cluster.

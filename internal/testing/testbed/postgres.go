@@ -49,7 +49,7 @@ func (b *Bed) newPostgres(name string, role Settings, opts []Option) *Postgres {
 	if o.disk != nil {
 		o.disk.sync() // neither cp nor our pg_basebackup flushes
 	}
-	s.Process = b.newProcess(name, o, "postgres", "-D", s.DataDir)
+	s.Process = b.newProcess(name, o, filepath.Join(o.installation, "postgres"), "-D", s.DataDir)
 	s.stopSignal, s.quitSignal = fastShutdown, immediateShutdown
 	s.configure = s.writeSettings
 	s.ready = func() error {
