@@ -4,7 +4,7 @@ POSTGRESQL_VERSIONS ?= 14 15 16 17 18
 # Tests against real servers mostly wait, so more run at once than there are cores.
 GO_TEST = go test -race -count=1 -parallel=4 -timeout=12m $(TESTFLAGS)
 
-TEST_TOOLS = postgresql versitygw etcd patroni promtool pgbackrest
+TEST_TOOLS = postgresql postgresql-14 postgresql-18 versitygw etcd patroni promtool pgbackrest
 
 .PHONY: build tools test test-servers test-all lint demo clean
 

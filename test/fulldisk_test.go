@@ -20,7 +20,8 @@ func TestFullDiskStopsAcknowledgementNotServing(t *testing.T) {
 
 	disk.Fill()
 	// Retention cannot make room within one record.
-	end := primary.LSN("set synchronous_commit = local; select pg_logical_emit_message(true, '', repeat('x', 16 << 20))")
+	end := primary.LSN("set synchronous_commit = local; " +
+		"select pg_logical_emit_message(true, '', repeat('x', 16 << 20))")
 	commit := startBlockedCommit(bed, primary)
 	proxy.WaitForLog("no space left")
 	bed.Connect(proxy).Stream(before.Confirmed.LSN &^ (mb - 1)).ReadTo(before.Confirmed.LSN)
@@ -39,7 +40,7 @@ func TestADeadArchiveAndAnIdleSlotDoNotFillTheDisk(t *testing.T) {
 	disk := bed.SmallDisk("disk", 32)
 	primary := quickPrimary(bed, "primary")
 	options := []testbed.Option{testbed.On(disk.Disk), testbed.Set("archive.command", "false")}
-	if _, size, _ := buffer.Dir(disk.Path()).Space(); size > 32*mb { // without the right to mount a file system
+	if _, size, _ := buffer.Dir(disk.Path(".")).Space(); size > 32*mb { // without the right to mount a file system
 		options = append(options, testbed.Set("buffer.max_size", "16MB"))
 	}
 	proxy := bed.Proxy("proxy", primary, options...)

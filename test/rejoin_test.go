@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
@@ -25,9 +26,10 @@ func requireInFiles(bed *testbed.Bed, pattern, text string) {
 	bed.Fatalf("%q is in none of %q", text, paths)
 }
 
-func pointAt(proxy *testbed.Proxy, hosts ...testbed.Endpoint) {
+func pointAt(bed *testbed.Bed, proxy *testbed.Proxy, hosts ...testbed.Endpoint) {
 	proxy.Settings["upstream.conninfo"] = testbed.MultiHostConninfo(hosts)
-	proxy.Reload()
+	proxy.WriteConfig()
+	bed.Run("psql", "-X", "-h", proxy.DataDir, "-p", "5432", "-c", "RELOAD")
 }
 
 func TestARestoreToBeforeTheOldestWALHaltsAndIsThenFollowed(t *testing.T) {
@@ -47,10 +49,12 @@ func TestARestoreToBeforeTheOldestWALHaltsAndIsThenFollowed(t *testing.T) {
 
 	bed.WriteFile(filepath.Join(backup, "recovery.signal"), "")
 	restored := bed.Primary("restored", testbed.Data(backup), keepWAL, testbed.SetAll(testbed.Settings{
-		"restore_command": "cp " + archive + "/%f %p", "recovery_target_name": "good", "recovery_target_action": "promote",
+		"restore_command":        "cp " + archive + "/%f %p",
+		"recovery_target_name":   "good",
+		"recovery_target_action": "promote",
 	}))
 	restored.WaitFor("select not pg_is_in_recovery()")
-	pointAt(proxy, restored)
+	pointAt(bed, proxy, restored)
 	halted := waitForUpstreamError(bed, proxy, "commits held here")
 	if halted.Timeline != 1 || halted.LostCommits == 0 {
 		t.Fatalf("it has not halted: %+v", halted)
@@ -68,9 +72,8 @@ func TestARestoreToBeforeTheOldestWALHaltsAndIsThenFollowed(t *testing.T) {
 
 func TestJoinByForceSetsAsideOnlyALogThatCannotGoOn(t *testing.T) {
 	bed := parallelBed(t)
-	disk := bed.SmallDisk("disk", 48)
 	primary := quickPrimary(bed, "primary", keepWAL)
-	proxy := bed.Proxy("proxy", primary, quickAdmin(bed), testbed.On(disk.Disk))
+	proxy := bed.Proxy("proxy", primary, quickAdmin(bed))
 	requireCLI(bed, proxy, "", "slot", "create", "kept")
 	snapshot := bed.BaseBackup("snapshot", primary)
 	primary.SQL(insertRow("first history"))
@@ -84,13 +87,14 @@ func TestJoinByForceSetsAsideOnlyALogThatCannotGoOn(t *testing.T) {
 	primary.Stop()
 	requireCLIFailure(bed, proxy, "the log stays.*refused", "join", "--force")
 	twin := bed.Primary("twin", testbed.Data(snapshot), keepWAL)
-	pointAt(proxy, primary, twin)
+	pointAt(bed, proxy, primary, twin)
+	waitForUpstreamError(bed, proxy, "join --force")
 	requireCLIFailure(bed, proxy, "may only be down", "join", "--force")
 
 	t.Log("another history of the same cluster")
 	twin.WriteWAL(2)
-	pointAt(proxy, twin)
-	before := waitForUpstreamError(bed, proxy, "join --force")
+	pointAt(bed, proxy, twin)
+	before := waitForUpstreamError(bed, proxy, "another history.*join --force")
 	requireCLIFailure(bed, proxy, "join --force", "join")
 	requireCLI(bed, proxy, "set aside in .*log-1", "join", "--force")
 	requireFollowing(bed, twin, proxy)
@@ -102,13 +106,14 @@ func TestJoinByForceSetsAsideOnlyALogThatCannotGoOn(t *testing.T) {
 
 	t.Log("another cluster, with other segments, while a client streams")
 	other := bed.Primary("other", testbed.OtherCluster(), testbed.Initdb("--wal-segsize=2"))
-	receiver := bed.ReceiveWAL("receiver", proxy)
-	proxy.WaitFor("a client", func(s testbed.Status) bool { return len(s.Clients) == 1 })
+	client := bed.Standby("client", proxy)
+	requireSameData(bed, twin, client)
 	twin.Stop()
-	pointAt(proxy, other)
+	pointAt(bed, proxy, other)
+	waitForUpstreamError(bed, proxy, "another cluster")
 	requireCLI(bed, proxy, "set aside in .*log-2", "join", "--force")
-	receiver.WaitForLog("administrator command")
-	receiver.Kill()
+	client.WaitForLog("system identifier differs")
+	client.Stop()
 	requireFollowing(bed, other, proxy)
 	proxy.Kill()
 	proxy.Start()
@@ -159,4 +164,23 @@ func TestPgUpgrade(t *testing.T) {
 	requireInFiles(bed, bed.Path("archive", oldID, "*"), "before the upgrade")
 	requireInFiles(bed, bed.Path("archive", newID, "*"), "after the upgrade")
 	requireInFiles(bed, proxy.DataDir+"/set-aside/log-1/wal/*", "before the upgrade")
+}
+
+func TestJoinByForceOnANearlyFullDisk(t *testing.T) {
+	bed := parallelBed(t)
+	disk := bed.SmallDisk("disk", 16)
+	primary := quickPrimary(bed, "primary")
+	other := bed.Primary("other", smallSegments, testbed.OtherCluster())
+	proxy := bed.Proxy("proxy", primary, testbed.On(disk.Disk))
+	bed.Until("a spare segment", func() bool {
+		partial, _ := filepath.Glob(proxy.WALDir() + "/*.partial")
+		return len(partial) >= 2
+	})
+	primary.Stop()
+	if free, size, _ := buffer.Dir(proxy.DataDir).Space(); size <= 16*mb { // given the right to mount a file system
+		bed.Must(os.WriteFile(disk.Path("ballast"), make([]byte, free-mb/4), 0o600))
+	}
+	pointAt(bed, proxy, other)
+	requireCLI(bed, proxy, "set aside", "join", "--force")
+	requireFollowing(bed, other, proxy)
 }

@@ -22,6 +22,14 @@ func (b *Bed) SmallDisk(name string, megabytes int) SmallDisk {
 	return d
 }
 
+// QuotaDisk returns a disk on which Fill makes writes fail, while the file system still shows free space.
+func (b *Bed) QuotaDisk(name string) SmallDisk {
+	b.Helper()
+	d := SmallDisk{b.Disk(name, 0)}
+	d.knobs.Fillable.Store(true)
+	return d
+}
+
 // Fill takes all free space, so that files can be overwritten but cannot grow.
 func (d SmallDisk) Fill() {
 	d.bed.Helper()
