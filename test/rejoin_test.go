@@ -132,6 +132,7 @@ func TestPgUpgrade(t *testing.T) {
 	old := bed.Primary("old", smallSegments, testbed.Installation(oldBin))
 	proxy := bed.Proxy("proxy", old,
 		testbed.Set("archive.command", fmt.Sprintf("mkdir -p %s && cp %%p %[1]s/%%f", archive)))
+	old.SQL("drop table t; create table t (v text)") // pg_upgrade skips tables made in single-user mode
 	old.MakeSynchronous("proxy")
 	old.SQL(insertRow("before the upgrade"))
 	proxy.ArchiveAll(old)

@@ -20,7 +20,7 @@ func TestEachProblemHasALevelAndItsStep(t *testing.T) {
 		"error .* / fail over .*resume --force":               upstream("drops 3 commits held here"),
 		"error .* / list the true primary":                    upstream("a is in recovery; b was deposed"),
 		"error .* / start the primary":                        upstream("a is in recovery; cannot connect to b"),
-		"error .* / stop the proxy, set its data_dir aside":   upstream("is gone from the upstream"),
+		"error .* / if no other proxy .* `walproxy join --force`":   upstream("is gone from the upstream"),
 		"error .* / give each proxy an upstream.slot":         upstream(`slot "p1" is active for PID 1`),
 		"error upstream: the disk is full / free some space":  upstream("the disk is full"),
 		`error client "s" .* / point it at a proxy`:           refused("has already been removed"),

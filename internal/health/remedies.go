@@ -23,7 +23,7 @@ var upstreamRemedies = []remedy{
 		"fail over to a standby that has not followed that server, or accept the loss with `walproxy resume --force`"},
 	{[]string{"filling a gap", "filled part of a gap"}, "wait until it has caught up"},
 	{[]string{"the disk is full", "no space left", "quota exceeded"}, freeSpace},
-	{[]string{"is gone from the upstream", "only a new data_dir", "can no longer", "has been invalidated"},
+	{[]string{"is gone from the upstream", "can no longer", "has been invalidated"},
 		"if no other proxy and no archive has that WAL, " + startAgain},
 	{[]string{"no longer has the WAL before"}, "if that host is the true primary, run `walproxy join`"},
 	{[]string{"is another cluster"}, "correct upstream.conninfo or, as after pg_upgrade, " + startAgain},
