@@ -13,6 +13,7 @@ type promises struct {
 	timeline uint32 // zero until there is a log
 	history  wal.History
 	began    lsn
+	oldest   lsn // at the last check
 	// acknowledged and shown are the most ever acknowledged and confirmed on the timeline.
 	acknowledged, shown lsn
 	promise             promise
@@ -69,6 +70,7 @@ func (n *node) check() {
 		n.counts["retractions"]++
 	}
 	n.checked = s
+	n.oldest = s.Oldest
 	n.shown = max(n.shown, s.Confirmed)
 	if n.connection != nil {
 		n.checkAcknowledgement(s)
@@ -221,7 +223,7 @@ func (n *node) checkFork() {
 	if !isAncestor {
 		n.failf("guarantee 4: %s went from timeline %d to %d", n.name, n.timeline, history.Timeline)
 	}
-	keptFrom := max(at, n.checked.Oldest)
+	keptFrom := max(at, n.oldest)
 	var loss Loss
 	// Early bytes that were set aside before may begin at the same position.
 	isOfFork := func(l Loss) bool { return l.Timeline == n.timeline && l.From == at && l.Verdict == Lost }

@@ -21,6 +21,8 @@ type connection struct {
 	queue   []message
 	// horizon is the last that was queued, and reported the most that the node has acknowledged.
 	horizon, reported lsn
+	// beginnings is that proxy's, when the connection began.
+	beginnings int
 }
 
 type message struct {
@@ -78,6 +80,7 @@ func (n *node) connect() {
 		feed.UpstreamEndsAt(n.upstream.log.State().Confirmed)
 		options := ReaderOptions{Timeline: n.timeline, Start: feed.Start(), Window: Window(n.options.Memory)}
 		options.ReportsAhead = n.ahead
+		c.beginnings = n.upstream.beginnings
 		c.reader = n.upstream.log.NewReader(options)
 	} else {
 		feed.UpstreamEndsAt(server.flushed)
@@ -217,7 +220,7 @@ func (n *node) sendDownstream() {
 	c := n.downstream.connection
 	for i := n.random.IntN(4); i >= 0 && c != nil && c.reader != nil && !c.reading; i-- {
 		step, err := c.reader.Next(pick(n.world, 256, 1024))
-		if errors.Is(err, ErrVoid) {
+		if errors.Is(err, ErrVoid) || errors.Is(err, ErrRetracted) && c.beginnings != n.beginnings {
 			c.reader.Close()
 			c.reader = nil
 			return

@@ -15,16 +15,16 @@ func TestEachProblemHasALevelAndItsStep(t *testing.T) {
 		return func(d *status.Proxy) { d.Refusals = []status.Refusal{{ApplicationName: "s", Error: reason}} }
 	}
 	for want, change := range map[string]func(*status.Proxy){
-		"error upstream: it has not answered yet / make sure": upstream(""),
-		"error .* / promote the standby":                      upstream("fenced by a handover until"),
-		"error .* / fail over .*resume --force":               upstream("drops 3 commits held here"),
-		"error .* / list the true primary":                    upstream("a is in recovery; b was deposed"),
-		"error .* / start the primary":                        upstream("a is in recovery; cannot connect to b"),
-		"error .* / if no other proxy .* `walproxy join --force`":   upstream("is gone from the upstream"),
-		"error .* / give each proxy an upstream.slot":         upstream(`slot "p1" is active for PID 1`),
-		"error upstream: the disk is full / free some space":  upstream("the disk is full"),
-		`error client "s" .* / point it at a proxy`:           refused("has already been removed"),
-		`error client "s" .* / make the slot`:                 refused(`replication slot "s" does not exist`),
+		"error upstream: it has not answered yet / make sure":     upstream(""),
+		"error .* / promote the standby":                          upstream("fenced by a handover until"),
+		"error .* / fail over .*resume --force":                   upstream("drops 3 commits held here"),
+		"error .* / list the true primary":                        upstream("a is in recovery; b was deposed"),
+		"error .* / start the primary":                            upstream("a is in recovery; cannot connect to b"),
+		"error .* / if no other proxy .* `walproxy join --force`": upstream("is gone from the upstream"),
+		"error .* / give each proxy an upstream.slot":             upstream(`slot "p1" is active for PID 1`),
+		"error upstream: the disk is full / free some space":      upstream("the disk is full"),
+		`error client "s" .* / point it at a proxy`:               refused("has already been removed"),
+		`error client "s" .* / make the slot`:                     refused(`replication slot "s" does not exist`),
 
 		"error learner: .* / .*walproxy join":         func(d *status.Proxy) { d.Learner = true },
 		"error bad file / .*walproxy repair":          func(d *status.Proxy) { d.Damage = []string{"bad file"} },
