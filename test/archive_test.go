@@ -77,7 +77,7 @@ func TestArchiveThroughOutagesAndCrashes(t *testing.T) {
 	s3 := bed.S3("s3")
 	gateway := bed.Gateway(s3)
 	primary := bed.Primary("primary", keepWAL, smallSegments)
-	disk := bed.SmallDisk("disk", 64)
+	disk := bed.QuotaDisk("disk")
 	proxy := bed.Proxy("proxy", primary, testbed.On(disk.Disk), testbed.ArchiveTo(gateway, "main"),
 		testbed.SetAll(testbed.Settings{
 			"buffer.keep_size":   0,

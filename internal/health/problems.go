@@ -134,7 +134,7 @@ func (l *list) addClients(doc status.Proxy) {
 	}
 	for _, slot := range doc.Slots {
 		if slot.Invalidated {
-			l.warn("slots", "slot %s was invalidated at buffer.max_size", slot.Name).
+			l.warn("slots", "slot %s was invalidated at buffer.max_size, on a full disk or by join --force", slot.Name).
 				fix("drop it, and give its standby an archive or a new base backup")
 		}
 	}

@@ -40,7 +40,7 @@ PROBLEM  upstream: a peer's text  [2J
    fix:  make sure that the upstream is running, and that this host can reach it
 PROBLEM  commits wait; missing: b
    fix:  start the standbys that the proxy's synchronous_standby_names lists, or relax it and reload
-PROBLEM  slot gone was invalidated at buffer.max_size
+PROBLEM  slot gone was invalidated at buffer.max_size, on a full disk or by join --force
    fix:  drop it, and give its standby an archive or a new base backup
 PROBLEM  archive: denied
    fix:  mend the archive before the WAL reaches buffer.max_size
