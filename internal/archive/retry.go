@@ -123,7 +123,8 @@ func (b *bucket) try(ctx context.Context, try func(*attempt) error) (advanced bo
 	defer cancel(nil)
 	a := &attempt{ctx: ctx, timeout: b.timeout}
 	a.watchdog = time.AfterFunc(b.timeout, func() {
-		cancel(fmt.Errorf("the store was silent for %v, or moved under %dkB in that time", b.timeout, leastProgress>>10))
+		cancel(fmt.Errorf("the store was silent for %v, or moved under %dkB in that time",
+			b.timeout, leastProgress>>10))
 	})
 	defer a.end()
 	err = try(a)
