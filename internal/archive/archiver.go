@@ -47,6 +47,7 @@ type Archiver struct {
 	Cache *Cache
 
 	to       destination // nil with a restore_command alone
+	claiming sync.Mutex  // the sender and the mender both claim
 	parallel int
 	stored   progressFile
 	logger   *zap.Logger
@@ -57,7 +58,7 @@ type Archiver struct {
 
 // New loads the progress stored in dir, which no other Archiver may be running on. It contacts nobody.
 func New(settings config.Archive, dir disk.Dir, logger *zap.Logger) (*Archiver, error) {
-	a := &Archiver{logger: logger, stored: progressFile{dir: dir, logger: logger}}
+	a := &Archiver{logger: logger, stored: progressFile{dir: dir, logger: logger, start: settings.StartLSN}}
 	var restore *restoreCommand
 	if settings.RestoreCommand != "" {
 		restore = newRestoreCommand(shell{string(settings.RestoreCommand), settings.CommandTimeout, dir})
@@ -92,13 +93,14 @@ func (a *Archiver) Needed(log *buffer.Log) wal.LSN {
 	return a.stored.current.Load().needed(log.Layout(), log.History())
 }
 
-// Run archives until ctx ends. It fails only when a flush in the data directory has.
-func (a *Archiver) Run(ctx context.Context, log *buffer.Log) error {
+// Run archives until ctx ends, and fills gaps through fetch. It fails only when a flush in the data directory has.
+func (a *Archiver) Run(ctx context.Context, log *buffer.Log, fetch Fetch) error {
 	if a.to == nil {
 		return nil
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.send(ctx, log) })
+	group.Go(func() error { return (&mender{Archiver: a, log: log, fetch: fetch}).run(ctx) })
 	group.Go(func() error { // notices a gap at once, even while the destination hangs
 		for backoff.Sleep(ctx, pollInterval) {
 			if _, _, err := a.stored.update(log); err != nil {
@@ -133,7 +135,7 @@ func (a *Archiver) send(ctx context.Context, log *buffer.Log) error {
 			backoff.Sleep(ctx, pollInterval)
 			continue
 		}
-		failure := a.to.claim(ctx, v.layout)
+		failure := a.claim(ctx, v.layout)
 		if failure == nil {
 			var finished []job
 			finished, failure = a.sendAll(ctx, log, v, jobs)
@@ -190,16 +192,32 @@ func (a *Archiver) sendOne(ctx context.Context, log *buffer.Log, v view, j job) 
 		size := int64(len(content))
 		f = file{name: j.name, size: size, length: size, content: bytes.NewReader(content)}
 	}
-	if err := a.to.put(ctx, v.layout, f); err != nil {
+	return a.put(ctx, v.layout, f)
+}
+
+func (a *Archiver) claim(ctx context.Context, layout wal.Layout) error {
+	a.claiming.Lock()
+	defer a.claiming.Unlock()
+	return a.to.claim(ctx, layout)
+}
+
+func (a *Archiver) put(ctx context.Context, layout wal.Layout, f file) error {
+	if err := a.to.put(ctx, layout, f); err != nil {
 		return err
 	}
-	a.logger.Debug("archived a file", zap.String("file", j.name))
+	a.logger.Debug("archived a file", zap.String("file", f.name))
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.report.Files++
-	a.report.LastFile = j.name
+	a.report.LastFile = f.name
 	a.report.LastTime = time.Now()
 	return nil
+}
+
+func (a *Archiver) isFailing() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.report.Error != ""
 }
 
 func (a *Archiver) noteOutcome(failure error) {
@@ -226,7 +244,7 @@ func (a *Archiver) Status(log *buffer.Log) *status.Archive {
 	report.Gaps = []status.ArchiveGap{}
 	report.Corrupt = []string{}
 	if a.to != nil {
-		a.stored.current.Load().describe(&report, log)
+		a.describeProgress(&report, log)
 	}
 	if c := a.Cache; c != nil {
 		if c.store != nil && log != nil {
@@ -239,13 +257,22 @@ func (a *Archiver) Status(log *buffer.Log) *status.Archive {
 	return &report
 }
 
-func (p progress) describe(report *status.Archive, log *buffer.Log) {
+func (a *Archiver) describeProgress(report *status.Archive, log *buffer.Log) {
+	p := a.stored.current.Load()
 	report.Gaps = append(report.Gaps, p.Gaps...)
+	report.Began = status.LSN(p.Began)
+	report.Continuity = p.Continuity
+	if report.SearchError != "" {
+		report.Continuity = status.ContinuityUnknown
+	}
 	if log == nil {
 		return
 	}
-	v := viewOf(log)
+	v := a.stored.view(log)
 	next := p.needed(v.layout, v.history)
 	report.Archived = status.LSN(next)
 	report.LagBytes = uint64(v.sealed - min(v.sealed, max(next, v.oldest)))
+	if p.awaitsStart(v) {
+		report.Error = fmt.Sprintf("archive.start_lsn %s is ahead of the log, which ends at %s", a.stored.start, v.mark)
+	}
 }

@@ -1,14 +1,11 @@
 package archive
 
 import (
-	"slices"
 	"time"
 
 	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/internal/wal"
 )
-
-const maxGaps = 16
 
 // progress is how far one destination has been filled. It does no I/O, and its methods return a changed copy.
 type progress struct {
@@ -20,9 +17,15 @@ type progress struct {
 	// Rewinds is the log's. After another, Timeline's number may mean a rival branch.
 	Rewinds uint32 `json:"rewinds,omitempty"`
 	// The newest timelines whose history file, and whose last part, have gone.
-	History  uint32              `json:"history"`
-	LastPart uint32              `json:"last_part"`
-	Gaps     []status.ArchiveGap `json:"gaps"`
+	History  uint32 `json:"history"`
+	LastPart uint32 `json:"last_part"`
+	Gaps     gaps   `json:"gaps"`
+	// Began is where the WAL begins that this archiver answers for, and Continuity what it
+	// knows of the archive before there. Both are zero if an earlier release began.
+	Began      lsn    `json:"began,omitempty"`
+	Continuity string `json:"continuity,omitempty"`
+	// Start is the segment of the archive.start_lsn that has been applied.
+	Start lsn `json:"start,omitempty"`
 }
 
 // view is the log at one moment.
@@ -31,6 +34,8 @@ type view struct {
 	history              wal.History
 	oldest, sealed, mark lsn
 	rewinds              uint32
+	// start is the segment of archive.start_lsn.
+	start lsn
 }
 
 // job is a file that is due.
@@ -57,37 +62,49 @@ func (p progress) follow(v view, now time.Time) progress {
 	isOtherBranch := p.Rewinds != v.rewinds || (p.Timeline != v.history.Timeline && !isAncestor)
 	if p.SystemID != v.layout.SystemID || isOtherBranch {
 		// Nothing stored says anything about this log.
-		return progress{
+		p = progress{
 			Destination: p.Destination,
 			SystemID:    v.layout.SystemID,
 			Timeline:    v.history.Timeline,
 			Next:        v.oldest,
+			Began:       v.oldest,
+			Continuity:  status.ContinuityChecking,
 			Rewinds:     v.rewinds,
-			Gaps:        p.Gaps,
+			Gaps:        p.Gaps.inState(status.GapFinal, func(status.ArchiveGap) bool { return true }),
 		}
 	}
 	p.Next = p.needed(v.layout, v.history) // while p still has its old timeline
 	p.Timeline = v.history.Timeline
+	if p.awaitsStart(v) {
+		return p
+	}
+	if v.start != p.Start {
+		p = p.startAt(v.start, now)
+	}
 	if p.Next < v.oldest {
-		p.Gaps = withGap(p.Gaps, status.ArchiveGap{From: status.LSN(p.Next), To: status.LSN(v.oldest), Time: now})
+		p.Gaps = p.Gaps.with(newGap(p.Next, v.oldest, status.GapOpen, now))
 		p.Next = v.oldest
 	}
 	return p
 }
 
-// withGap returns a new list of the latest gaps. One that continues the last is merged with it.
-func withGap(gaps []status.ArchiveGap, gap status.ArchiveGap) []status.ArchiveGap {
-	if last := len(gaps) - 1; last >= 0 && gaps[last].To == gap.From {
-		gap.From = gaps[last].From
-		gaps = gaps[:last]
-	}
-	dropped := max(0, len(gaps)+1-maxGaps)
-	return append(slices.Clone(gaps[dropped:]), gap)
+// awaitsStart reports a new archive.start_lsn that the log has yet to reach.
+// Until it does nothing is archived or let go, since that may be a mistake.
+func (p progress) awaitsStart(v view) bool {
+	return v.start != p.Start && v.start > v.layout.NextSegment(v.sealed)
+}
+
+// isOfSameLog reports that what was found out under p still holds for other.
+func (p progress) isOfSameLog(other progress) bool {
+	return p.SystemID == other.SystemID && p.Rewinds == other.Rewinds
 }
 
 // due lists up to limit files, in PostgreSQL's order. A history file goes first
 // and alone: if another promotion has taken its number, no segment may follow.
 func (p progress) due(v view, limit int) (jobs []job) {
+	if p.awaitsStart(v) {
+		return nil
+	}
 	if next := max(p.History, 1) + 1; next <= v.history.Timeline {
 		return []job{{name: wal.HistoryName(next), timeline: next}}
 	}

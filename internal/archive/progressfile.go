@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/disk"
+	"github.com/walproxy/walproxy/internal/status"
 )
 
 const progressName = "archive-progress"
@@ -21,6 +23,7 @@ const progressName = "archive-progress"
 type progressFile struct {
 	dir    disk.Dir
 	logger *zap.Logger
+	start  lsn // archive.start_lsn
 
 	current atomic.Pointer[progress]
 	mu      sync.Mutex // held to change and store it
@@ -45,13 +48,15 @@ func (f *progressFile) load(destination string) error {
 	return nil
 }
 
-// viewOf tries again if a fork comes between its two looks at the log.
-func viewOf(log *buffer.Log) view {
+// view tries again if a fork comes between its two looks at the log.
+func (f *progressFile) view(log *buffer.Log) view {
 	for {
 		state := log.State()
 		history := log.History()
 		if state.Timeline == history.Timeline {
-			return view{log.Layout(), history, state.Oldest, state.Sealed, state.Mark, state.Rewinds}
+			layout := log.Layout()
+			start := layout.SegmentStart(f.start)
+			return view{layout, history, state.Oldest, state.Sealed, state.Mark, state.Rewinds, start}
 		}
 	}
 }
@@ -62,29 +67,52 @@ func viewOf(log *buffer.Log) view {
 func (f *progressFile) update(log *buffer.Log, finished ...job) (progress, view, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	v := viewOf(log)
+	v := f.view(log)
 	old := *f.current.Load()
 	p := old.follow(v, time.Now().UTC())
-	if !reflect.DeepEqual(p.Gaps, old.Gaps) {
-		gap := p.Gaps[len(p.Gaps)-1]
+	if last := len(p.Gaps) - 1; last >= 0 && isNewLoss(p.Gaps[last], old.Gaps) {
 		f.logger.Error("the archive has a gap: WAL was removed before it was archived, "+
 			"as at buffer.max_size; take a new base backup",
-			zap.Stringer("from", gap.From), zap.Stringer("to", gap.To))
+			zap.Stringer("from", p.Gaps[last].From), zap.Stringer("to", p.Gaps[last].To))
+	}
+	if p.Start != old.Start && p.Start != 0 {
+		f.logger.Info("archive.start_lsn is in force: no earlier WAL is archived", zap.Stringer("segment", p.Start))
 	}
 	for _, j := range finished {
 		p = p.done(v, j)
 	}
-	if !f.unsaved && reflect.DeepEqual(p, old) {
-		return p, v, nil
+	return p, v, f.save(p)
+}
+
+func isNewLoss(gap status.ArchiveGap, known gaps) bool {
+	return gap.State == status.GapOpen &&
+		!slices.ContainsFunc(known, func(k status.ArchiveGap) bool { return k.Time.Equal(gap.Time) })
+}
+
+// amend applies what was found out under an earlier progress, unless the log has started again since.
+func (f *progressFile) amend(under progress, change func(progress) progress) (progress, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	p := *f.current.Load()
+	if p.isOfSameLog(under) {
+		p = change(p)
+	}
+	return p, f.save(p)
+}
+
+// save needs mu.
+func (f *progressFile) save(p progress) error {
+	if !f.unsaved && reflect.DeepEqual(p, *f.current.Load()) {
+		return nil
 	}
 	err := disk.WriteRecord(f.dir, progressName, p)
 	if disk.IsFailedSync(err) {
-		return old, v, err
+		return err
 	}
 	if err != nil && !f.unsaved {
 		f.logger.Error("cannot store the archive's progress", zap.Error(err))
 	}
 	f.unsaved = err != nil
 	f.current.Store(&p)
-	return p, v, nil
+	return nil
 }

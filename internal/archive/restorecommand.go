@@ -68,6 +68,15 @@ func (r *restoreCommand) open(ctx context.Context, layout wal.Layout, name strin
 	return f, nil
 }
 
+// find is open for a caller that only asks whether the segment is there.
+func (r *restoreCommand) find(ctx context.Context, layout wal.Layout, name string) error {
+	f, err := r.open(ctx, layout, name)
+	if err != nil {
+		return err
+	}
+	return f.Close()
+}
+
 func (r *restoreCommand) run(ctx context.Context, on subject, sizeLimit int64) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -6,7 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"hash"
+	"io"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -16,39 +16,49 @@ import (
 	"github.com/walproxy/walproxy/protocol"
 )
 
-// Digest streams a range of flushed WAL, and returns its SHA-256, or "" if the
-// server has removed it. It reports no position, so no commit can return through
-// it. Unless it fails, the Conn is ready for another command.
+// Digest returns the SHA-256 of a range of flushed WAL, or "" if the server has removed it.
 func (c *Conn) Digest(ctx context.Context, timeline uint32, r wal.Range) (string, error) {
-	start := fmt.Sprintf("START_REPLICATION %s TIMELINE %d", r.From, timeline)
-	if err := c.send(&pgproto3.Query{String: start}); err != nil {
+	sum := sha256.New()
+	isKept, err := c.CopyWAL(ctx, timeline, r, sum)
+	if err != nil || !isKept {
 		return "", err
 	}
-	d := digester{rest: r, sum: sha256.New()}
+	return hex.EncodeToString(sum.Sum(nil)), nil
+}
+
+// CopyWAL streams a range of flushed WAL to out, unless the server has removed it.
+// It reports no position, so no commit can return through it. Unless it fails,
+// the Conn is ready for another command.
+func (c *Conn) CopyWAL(ctx context.Context, timeline uint32, r wal.Range, out io.Writer) (isKept bool, err error) {
+	start := fmt.Sprintf("START_REPLICATION %s TIMELINE %d", r.From, timeline)
+	if err := c.send(&pgproto3.Query{String: start}); err != nil {
+		return false, err
+	}
+	job := copier{rest: r, out: out}
 	var refusal error
 	saidDone := false
 	for {
 		message, err := c.ReceiveMessage(ctx)
 		if err != nil {
-			return "", err
+			return false, err
 		}
 		serverDone := false
 		switch message := message.(type) {
 		case *pgproto3.CopyData:
-			err = d.takeMessage(message.Data)
+			err = job.takeMessage(message.Data)
 		case *pgproto3.CopyDone:
 			serverDone = true
 		case *pgproto3.ErrorResponse:
 			refusal = pgconn.ErrorResponseToPgError(message)
 		case *pgproto3.ReadyForQuery:
-			return d.result(refusal)
+			return job.result(refusal)
 		}
-		if err == nil && !saidDone && (serverDone || d.isComplete()) {
+		if err == nil && !saidDone && (serverDone || job.isComplete()) {
 			saidDone = true
 			err = c.send(&pgproto3.CopyDone{})
 		}
 		if err != nil {
-			return "", err
+			return false, err
 		}
 	}
 }
@@ -58,45 +68,47 @@ func (c *Conn) send(message pgproto3.FrontendMessage) error {
 	return c.Frontend().Flush()
 }
 
-type digester struct {
+type copier struct {
 	rest         wal.Range
-	sum          hash.Hash
+	out          io.Writer
 	decompressor protocol.Decompressor
 }
 
-func (d *digester) isComplete() bool { return d.rest.From >= d.rest.To }
+func (job *copier) isComplete() bool { return job.rest.From >= job.rest.To }
 
-func (d *digester) takeMessage(payload []byte) error {
+func (job *copier) takeMessage(payload []byte) error {
 	if len(payload) > 0 && payload[0] == protocol.KindCompressed {
-		return d.decompressor.Decode(payload, d.take)
+		return job.decompressor.Decode(payload, job.take)
 	}
-	return d.take(payload)
+	return job.take(payload)
 }
 
 // take passes over all but the flushed WAL that is wanted.
-func (d *digester) take(payload []byte) error {
-	if d.isComplete() || len(payload) == 0 || payload[0] != protocol.KindWAL {
+func (job *copier) take(payload []byte) error {
+	if job.isComplete() || len(payload) == 0 || payload[0] != protocol.KindWAL {
 		return nil
 	}
 	var m protocol.WAL
 	if err := m.Decode(payload); err != nil {
 		return err
 	}
-	if m.Start != d.rest.From {
-		return fmt.Errorf("the server sent WAL at %s where %s was due", m.Start, d.rest.From)
+	if m.Start != job.rest.From {
+		return fmt.Errorf("the server sent WAL at %s where %s was due", m.Start, job.rest.From)
 	}
-	wanted := m.Data[:min(wal.LSN(len(m.Data)), d.rest.To-d.rest.From)]
-	d.sum.Write(wanted)
-	d.rest.From += wal.LSN(len(wanted))
+	wanted := m.Data[:min(wal.LSN(len(m.Data)), job.rest.To-job.rest.From)]
+	if _, err := job.out.Write(wanted); err != nil {
+		return err
+	}
+	job.rest.From += wal.LSN(len(wanted))
 	return nil
 }
 
-func (d *digester) result(refusal error) (string, error) {
+func (job *copier) result(refusal error) (isKept bool, err error) {
 	switch {
-	case d.isComplete():
-		return hex.EncodeToString(d.sum.Sum(nil)), nil
+	case job.isComplete():
+		return true, nil
 	case HasCode(refusal, pgerrcode.UndefinedFile):
-		return "", nil
+		return false, nil
 	}
-	return "", cmp.Or(refusal, fmt.Errorf("the server's WAL ends at %s, before %s", d.rest.From, d.rest.To))
+	return false, cmp.Or(refusal, fmt.Errorf("the server's WAL ends at %s, before %s", job.rest.From, job.rest.To))
 }

@@ -83,7 +83,8 @@ func (a *Archive) runUntilChanged(ctx context.Context, log *store.Log) error {
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	if archiver := a.current.Load(); archiver != nil {
-		group.Go(func() error { return archiver.Run(ctx, log.Log) })
+		elsewhere := &fetcher{settings: a.settings, store: a.store, log: log}
+		group.Go(func() error { return archiver.Run(ctx, log.Log, elsewhere.fetch) })
 	}
 	for ctx.Err() == nil && reflect.DeepEqual(a.applied, a.settings.Get().Archive) {
 		select {
