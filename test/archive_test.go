@@ -167,6 +167,9 @@ func TestArchiveThroughOutagesAndCrashes(t *testing.T) {
 	primary.WriteWAL(14)
 	primary.SQL(testbed.Insert)
 	proxy.WaitForLog(`"error".*the archive has a gap`)
+	primary.Set("wal_keep_size", 0) // or the gap would be filled from there
+	primary.SQL("select pg_drop_replication_slot('second')")
+	removeOldWAL(bed, primary, end)
 	proxy.Stop()
 	gateway.SetFault(nil)
 	proxy.Start()

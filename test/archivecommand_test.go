@@ -70,6 +70,8 @@ spool-path=%s
 log-level-file=off
 compress-type=none
 start-fast=y
+repo1-cipher-type=aes-256-cbc
+repo1-cipher-pass=not much of a secret
 `
 
 // newestPostgreSQLFor returns a version that a pgBackRest knows: the one that comes with it in Debian 12 (2.45),
@@ -116,7 +118,16 @@ func TestPgBackRestRestoresWhatTheProxyArchived(t *testing.T) {
 	}
 	line := program + " " + strings.Join(common, " ")
 	bed.Run(program, slices.Concat(common, server, []string{"stanza-create"})...)
-	proxy := bed.Proxy("proxy", primary, testbed.Set("archive.command", line+" archive-push %p"))
+	bed.Mkdir("pg")
+	bed.Mkdir("pg/global")
+	bed.CopyDir(filepath.Join(primary.DataDir, "global", "pg_control"), bed.Path("pg", "global", "pg_control"))
+	proxy := bed.Proxy("proxy", primary, handoverAdmin, testbed.SetAll(testbed.Settings{
+		"archive.command":         line + " archive-push %p",
+		"archive.restore_command": line + " --pg1-path=" + bed.Path("pg") + " archive-get %f %p",
+		"buffer.keep_size":        0,
+		"buffer.memory":           "1MB",
+	}))
+	primary.MakeSynchronous("proxy")
 
 	primary.SQL("insert into t values ('a')")
 	bed.Run(program, slices.Concat(common, server, []string{"backup"})...)
@@ -129,4 +140,26 @@ func TestPgBackRestRestoresWhatTheProxyArchived(t *testing.T) {
 	// Without --cmd, restore_command would go around the script that sets up an unpacked pgBackRest's libraries.
 	bed.Run(program, append(common, "--cmd="+program, "--pg1-path="+dir, "--type=name", "--target=goal", "restore")...)
 	requireRecoveredRows(bed, dir, nil, "a b")
+
+	t.Log("a segment that pgBackRest lacks is no failure")
+	requireFailure(bed, bed.Connect(proxy).Ask("START_REPLICATION 0/0").Error, "already been removed")
+
+	t.Log("the primary is lost; a restored standby gets old WAL through the proxy, and the last commits too")
+	primary.WriteWAL(2)
+	archived := proxy.ArchiveAll(primary).Archived.LSN
+	proxy.WaitFor("archived WAL to leave the disk", func(s testbed.Status) bool { return s.Oldest.LSN >= archived-mb })
+	commitTwentyAndDie(primary)
+	dir = bed.Mkdir("standby")
+	bed.Run(program, append(common, "--pg1-path="+dir, "--type=standby", "--recovery-option=restore_command=false",
+		"restore")...)
+	standby := bed.Standby("standby", proxy, testbed.Data(dir), testbed.Set("synchronous_standby_names", "proxy"))
+	proxy.Settings["upstream.conninfo"] = testbed.MultiHostConninfo([]testbed.Endpoint{primary, standby})
+	proxy.Reload()
+	mustHandOver(bed, standby, proxy)
+	standby.Promote()
+	requireRows(bed, standby, "c", 1)
+	requireRows(bed, standby, "last", 20)
+	if s := proxy.Archive(); s.ServedBytes < 2*mb || s.ReadFailures > 0 {
+		t.Errorf("the archive was read thus: %+v", s)
+	}
 }

@@ -98,3 +98,45 @@ func TestPointInTimeRecoveryAcrossPromotions(t *testing.T) {
 	}
 	recoverTo("e", "latest", "a b c d e")
 }
+
+// commitTwentyAndDie leaves commits that returned in a segment that no archive has.
+func commitTwentyAndDie(primary *testbed.Postgres) {
+	primary.SQL(strings.Repeat("begin; "+insertRow("last")+"; commit; ", 20))
+	primary.Kill()
+}
+
+// The steps are those of "Recovery to the last commit" in docs/archive.md.
+func TestRecoveryToTheLastCommitWithNoStandby(t *testing.T) {
+	bed := parallelBed(t)
+	s3 := bed.S3("s3")
+	g := newGroup(bed)
+	own := []testbed.Option{testbed.ArchiveTo(s3, "main"), testbed.Set("buffer.keep_size", 0)}
+	g.startProxies(ownOptions{"p1": own, "p2": own, "p3": own})
+	backup := bed.BaseBackup("restored", g.primary, testbed.Args("--wal-method=none"))
+	g.primary.SQL(insertRow("archived"))
+	g.primary.WriteWAL(3)
+	archived := g.p1.ArchiveAll(g.primary).Archived.LSN
+	g.p1.WaitFor("archived WAL to leave the disk", func(s testbed.Status) bool { return s.Oldest.LSN >= archived-mb })
+
+	t.Log("the proxy that the restored server will stream from misses the last commits")
+	g.p1.Stop()
+	commitTwentyAndDie(g.primary)
+	g.p1.Start()
+
+	restored := bed.Standby("restored", g.p1, testbed.Data(backup),
+		testbed.Set("synchronous_standby_names", anyTwoOfThree))
+	for _, proxy := range g.proxies {
+		proxy.Settings["upstream.conninfo"] = testbed.MultiHostConninfo([]testbed.Endpoint{g.primary, restored})
+		proxy.Reload()
+	}
+	requireRows(bed, restored, "last", 0)
+	g.handOver(restored)
+	restored.Promote()
+	requireRows(bed, restored, "archived", 1)
+	requireRows(bed, restored, "last", 20)
+	requireFollowing(bed, restored, g.proxies...)
+	restored.SQL(insertRow("new"))
+	if s := g.p1.ArchiveAll(restored); len(s.Gaps) > 0 || s.ServedBytes == 0 {
+		t.Errorf("the archive served nothing, or has a gap: %+v", s)
+	}
+}

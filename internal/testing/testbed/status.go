@@ -99,9 +99,13 @@ type ArchiveStatus struct {
 	ReadFailures int      `json:"read_failures"`
 	Corrupt      []string `json:"corrupt"`
 	Gaps         []struct {
-		From Position `json:"from_lsn"`
-		To   Position `json:"to_lsn"`
+		From  Position `json:"from_lsn"`
+		To    Position `json:"to_lsn"`
+		State string   `json:"state"`
 	} `json:"gaps"`
+	Began       Position `json:"began_lsn"`
+	Continuity  string   `json:"continuity"`
+	SearchError string   `json:"search_error"`
 }
 
 // IOStatus counts the proxy's reads, writes and flushes.
