@@ -56,7 +56,7 @@ groups:
       - alert: WalproxyArchiveGap
         expr: time() - walproxy_archive_last_gap_timestamp_seconds < 86400 and walproxy_archive_last_gap_timestamp_seconds > 0
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.instance }} removed WAL that was not archived"}
+        annotations: {summary: "The archive of {{ $labels.instance }} has a gap"}
       - alert: WalproxyArchiveCorrupt
         expr: walproxy_archive_corrupt_objects > 0
         labels: {severity: critical}

@@ -113,7 +113,7 @@ tests:
         eval_time: 1m
         exp_alerts:
           - exp_labels: {severity: critical, instance: bad}
-            exp_annotations: {summary: bad removed WAL that was not archived}
+            exp_annotations: {summary: The archive of bad has a gap}
   - interval: 1m
     input_series:
       - {series: 'walproxy_archive_corrupt_objects{instance="bad"}', values: '0 1'}

@@ -54,13 +54,23 @@ func summary(doc status.Proxy, now time.Time) [][]string {
 		rows = append(rows, []string{"log", log}, []string{"disk", disk})
 	}
 	if a := doc.Archive; a != nil {
-		archive := fmt.Sprintf("%s, up to %s; %s waits", a.Destination, a.Archived, size(int64(a.LagBytes)))
-		rows = append(rows, []string{"archive", archive})
+		rows = append(rows, []string{"archive", describeArchive(a)})
 	}
 	if f := doc.Feedback; f.Xmin != 0 {
 		rows = append(rows, []string{"vacuum", fmt.Sprintf("held at xmin %d by %s", f.Xmin, f.XminHolder)})
 	}
 	return rows
+}
+
+func describeArchive(a *status.Archive) string {
+	if a.Destination == status.NoDestination {
+		return "only read, through archive.restore_command"
+	}
+	text := fmt.Sprintf("%s, up to %s; %s waits", a.Destination, a.Archived, size(int64(a.LagBytes)))
+	if a.Continuity == status.ContinuityUnknown {
+		text += fmt.Sprintf("; unknown before %s", a.Began)
+	}
+	return text
 }
 
 // describeTap says what the tap saves, and whether early WAL is acknowledged.
