@@ -147,10 +147,19 @@ func (l *list) addArchive(archive *status.Archive) {
 	if archive.Error != "" {
 		l.warn("archive", "archive: %s", archive.Error).fix("mend the archive before the WAL reaches buffer.max_size")
 	}
+	if archive.SearchError != "" {
+		l.warn("archive", "archive: cannot tell whether it has a gap: %s", archive.SearchError).
+			fix("let the proxy read the archive")
+	}
 	for _, gap := range archive.Gaps {
-		l.warn("archive", "archive: the WAL from %s to %s was removed unarchived on %s",
+		if gap.State == status.GapFilling {
+			l.warn("archive", "archive: the WAL from %s to %s is being fetched for it", gap.From, gap.To).
+				fix("wait, and keep the other proxies running")
+			continue
+		}
+		l.warn("archive", "archive: the WAL from %s to %s has been missing since %s",
 			gap.From, gap.To, gap.Time.Format(time.DateOnly)).
-			fix("take a new base backup, if you have none since")
+			fix("start a server that has it, or take a new base backup if you have none since")
 	}
 	for _, fault := range archive.Corrupt {
 		l.warn("archive", "archive: %s", fault).fix("take a new base backup")
