@@ -74,9 +74,9 @@ func checkArchiver(ctx context.Context, in *inspection) *status.Archive {
 		in.ok("WAL is archived up to %s", live.Archived)
 	}
 	for _, gap := range live.Gaps {
-		if time.Since(gap.Time) < recentGap {
-			in.fail("the WAL from %s to %s was removed before this proxy archived it", gap.From, gap.To).
-				fix("take a new base backup, unless another proxy archived it")
+		if gap.State != status.GapFilling && time.Since(gap.Time) < recentGap {
+			in.fail("the WAL from %s to %s is missing, and this proxy could not fill it in", gap.From, gap.To).
+				fix("start a server that has it, or take a new base backup")
 		}
 	}
 	for _, fault := range live.Corrupt {
