@@ -72,7 +72,9 @@ func startEverything(bed *testbed.Bed, binary string) (*testbed.Postgres, *testb
 		"archive.command": "false", "buffer.max_size": "4MB",
 	}))
 	primary.WriteWAL(8)
-	proxy.WaitForArchive("a gap", func(s testbed.ArchiveStatus) bool { return len(s.Gaps) > 0 })
+	gap := proxy.WaitForArchive("a gap", func(s testbed.ArchiveStatus) bool { return len(s.Gaps) > 0 }).Gaps[0]
+	primary.Set("wal_keep_size", 0) // or the gap would be filled from there
+	removeOldWAL(bed, primary, gap.To.LSN-mb)
 
 	admins := map[string]testbed.Port{"run": proxy.Admin, "tap": bed.ReservePort(), "prefetch": bed.ReservePort()}
 	tap := bed.Tap("tap", primary, testbed.Binary(binary), testbed.Set("admin.listen", admins["tap"].Addr()))
