@@ -105,6 +105,10 @@ func (j *judgement) judgeRule(primary Server) {
 		j.conclude(status.Unknown, "commits hang unless %s can stream, which is not known: %s on %s has %d for sure",
 			join(t.missing), primary.Rule, primary.Address, t.sure)
 		j.warn("commits", "%s", j.health.Summary).fix("look at pg_stat_replication on %s", primary.Address)
+	case j.isHeldByStalled(primary):
+		j.conclude(status.Hanging, "commits hang: %s on %s waits for a stalled proxy before any spare",
+			primary.Rule, primary.Address)
+		j.fail("commits", "%s", j.health.Summary).fix("mend that proxy or stop it, and prefer ANY to FIRST")
 	default:
 		j.judgeSurplus(primary, t)
 	}

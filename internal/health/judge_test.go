@@ -169,6 +169,8 @@ func TestVerdicts(t *testing.T) {
 		"two stalled":                       {[]change{stalled(2), stalled(3)}, hanging, 0, "missing: p2, p3"},
 		"remote_apply":                      {[]change{level("remote_apply")}, hanging, 0, "error: .*p1 has no quorum"},
 		"a misspelt name":                   {[]change{lone, rule("pl"), senders("p1")}, hanging, 0, "missing: pl"},
+		"the first in line stalled": {
+			[]change{rule("FIRST 2 (p1, p2, p3)"), stalled(2)}, hanging, 0, "waits for a stalled proxy"},
 		"a named standby is gone": {
 			[]change{lone, rule("FIRST 2 (p1, s)"), senders("p1")}, hanging, 0, "missing: s"},
 		"no primary": {[]change{noPrimary, fenced(1), fenced(2), down(3)}, hanging, 0, "error: no primary"},

@@ -37,6 +37,7 @@ var upstreamRemedies = []remedy{
 	{[]string{"max_wal_senders"}, "raise the server's max_wal_senders"},
 	{[]string{"password authentication", "pg_hba.conf", "permission denied to start", "replication role"},
 		"correct the login in upstream.conninfo, or admit it on the server; `walproxy check` says how"},
+	{[]string{"no host is known"}, "make sure that one of patroni.urls answers"},
 	{[]string{"is in recovery"}, "start the primary, promote a standby after a handover, " +
 		"or add the new primary to upstream.conninfo and reload"},
 	{nil, "make sure that the upstream is running, and that this host can reach it"},

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/walproxy/walproxy/internal/quorum"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
@@ -71,6 +72,28 @@ func (f Facts) tally(primary Server) (t tally) {
 	}
 	t.missing = primary.Rule.Without(present)
 	return t
+}
+
+// isHeldByStalled reports that the primary waits for a stalled proxy though others could take its
+// place. Under FIRST it does, for as long as that proxy is connected.
+func (f Facts) isHeldByStalled(primary Server) bool {
+	const stuck, moving = 1, 2
+	var known []string
+	var connected []quorum.Standby
+	for _, p := range f.Proxies {
+		known = append(known, p.Name)
+		switch {
+		case f.counts(p, primary):
+			connected = append(connected, quorum.Standby{Name: p.Name, Flush: moving})
+		case f.follows(p, primary) && p.isStalled():
+			connected = append(connected, quorum.Standby{Name: p.Name, Flush: stuck})
+		}
+	}
+	for _, name := range otherSenders(primary, known) {
+		connected = append(connected, quorum.Standby{Name: name, Flush: moving})
+	}
+	_, reached, _, _ := primary.Rule.Reached(connected)
+	return reached == stuck
 }
 
 // otherSenders are the primary's standbys that its rule lists, besides the known proxies and their probes.

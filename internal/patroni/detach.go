@@ -18,6 +18,9 @@ func Detach(ctx context.Context, options Options) error {
 	if options.File.DataDir != "" {
 		known, _ = LoadRoster(disk.Dir(options.File.DataDir)) // it may be on another host
 	}
+	if known.Scope != "" { // which tells the cluster too, and outlasts pg_upgrade
+		known.SystemID = 0
+	}
 	o, err := newOperation(options, known)
 	if err != nil {
 		return err
@@ -50,8 +53,23 @@ func Detach(ctx context.Context, options Options) error {
 	if err := errors.Join(cmp.Or(lateErr, overrideErr), leftBehind(dynamic)); err != nil {
 		return fmt.Errorf("the recipe is gone from the dynamic configuration, but: %w", err)
 	}
+	if !o.canAskLeader(ctx) {
+		o.say("detached: a promotion runs no handover. The leader could not be asked whom its commits wait for; " +
+			"if they hang, remove synchronous_standby_names from its own Patroni file, or with ALTER SYSTEM RESET")
+		return nil
+	}
 	o.say("detached: commits no longer wait for the proxies, and a promotion runs no handover")
 	return nil
+}
+
+func (o *operation) canAskLeader(ctx context.Context) bool {
+	seen, err := o.look(ctx)
+	leader, found := seen.cluster.Leader()
+	if err != nil || !found {
+		return false
+	}
+	_, err = o.show(ctx, leader, namesSetting)
+	return err == nil
 }
 
 // awaitAnswering passes over a member that cannot be asked. If none can, it gives them one turn of their loop.

@@ -59,7 +59,7 @@ func (o *operation) say(format string, args ...any) { fmt.Fprintf(o.Progress, fo
 func (o *operation) look(ctx context.Context) (sight, error) {
 	ask := func(ctx context.Context, url string) (sight, error) {
 		seen, err := o.client.look(ctx, url)
-		if err == nil && o.known.SystemID != 0 {
+		if err == nil && (o.known.SystemID != 0 || o.known.Scope != "") {
 			_, err = o.client.identify(ctx, url, o.known, seen.cluster)
 		}
 		return seen, err

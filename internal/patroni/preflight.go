@@ -12,6 +12,7 @@ import (
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/lineage"
+	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
 )
@@ -23,6 +24,8 @@ const settlingTime = 10 * time.Second
 type proxyView struct {
 	lineage.Report
 	followsPatroni bool
+	// quorum is of its own standbys.
+	quorum status.Quorum
 }
 
 // preflight finds what would make commits hang or leave them unprotected, and changes nothing.
@@ -108,6 +111,11 @@ func askProxy(ctx context.Context, conninfo connstring.Conninfo) (view proxyView
 		host, _ := conninfo.OnlyHost() // it has been dialled
 		return view, fmt.Errorf("%s: %w", host, err)
 	}
+	doc, _, err := client.Status(ctx)
+	if err != nil {
+		return view, err
+	}
+	view.quorum = doc.Quorum
 	settings, err := client.Run(ctx, "SHOW CONFIG")
 	view.followsPatroni = slices.ContainsFunc(settings, func(row consoleclient.Row) bool {
 		return row["key"] == "patroni.urls" && row["value"] != ""
@@ -179,6 +187,10 @@ func (o *operation) awaitProxies(ctx context.Context, conninfos []connstring.Con
 	if err != nil {
 		return err
 	}
+	level, err := o.show(ctx, leader, "synchronous_commit")
+	if err != nil {
+		return err
+	}
 	return persist(ctx, settlingTime, func() error {
 		node, err := o.client.Node(ctx, leader)
 		if err != nil {
@@ -186,7 +198,7 @@ func (o *operation) awaitProxies(ctx context.Context, conninfos []connstring.Con
 		}
 		views, err := askProxies(ctx, conninfos)
 		for _, view := range views {
-			err = errors.Join(err, view.unreadiness(node, goal))
+			err = errors.Join(err, view.unreadiness(node, goal, level))
 		}
 		return err
 	})
@@ -204,7 +216,7 @@ func (o *operation) flushedOn(ctx context.Context, member Member) (wal.LSN, erro
 	return identity.Flushed, err
 }
 
-func (v proxyView) unreadiness(leader Node, goal wal.LSN) error {
+func (v proxyView) unreadiness(leader Node, goal wal.LSN, level string) error {
 	var problem string
 	switch {
 	case v.Fenced():
@@ -213,6 +225,10 @@ func (v proxyView) unreadiness(leader Node, goal wal.LSN) error {
 		problem = "does not stream from the leader"
 	case v.IsLearner():
 		problem = "is a learner"
+	case !v.quorum.Met:
+		problem = "lacks the quorum of its own synchronous_standby_names"
+	case level == "remote_apply" && v.quorum.Rule == "":
+		problem = "has no synchronous_standby_names, so commits at the leader's remote_apply would wait forever"
 	case v.Confirmed < goal:
 		problem = "is behind the leader"
 	default:

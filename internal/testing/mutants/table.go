@@ -263,7 +263,8 @@ var mutants = []mutant{
 		without: "case false:",
 	},
 	{
-		name: "fill-archive", file: "proxy/internal/follow/fillarchive.go", killer: "TestOnlyCheckedWALLeavesTheArchive",
+		name: "fill-archive", file: "proxy/internal/follow/fillarchive.go",
+		killer:  "TestOnlyCheckedWALLeavesTheArchive",
 		rule:    "checked := min(scanner.End(), scanner.Pos())",
 		without: "checked := scanner.Pos()",
 	},

@@ -67,7 +67,8 @@ func (f *Follower) fill(ctx context.Context, host connstring.Host, cause error) 
 		}
 		f.fills.next = time.Now().Add(f.fills.delay.Next())
 	}
-	return fmt.Errorf("%w; %v", cause, f.fills.failure) //nolint:errorlint // only the cause says what kind of end this is
+	// As text, since only the cause says what kind of end this is.
+	return fmt.Errorf("%w; %s", cause, fmt.Sprint(f.fills.failure))
 }
 
 // tryToFill asks each proxy of the group, and then the archive. It returns why none had the WAL.

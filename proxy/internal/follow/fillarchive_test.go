@@ -40,7 +40,8 @@ func TestOnlyCheckedWALLeavesTheArchive(t *testing.T) {
 			return nil
 		}
 		var got []byte
-		err := copyChecked(wal.NewScanner(fixture.Layout, 1, start), c.limit, read, func(at wal.LSN, data []byte) error {
+		scanner := wal.NewScanner(fixture.Layout, 1, start)
+		err := copyChecked(scanner, c.limit, read, func(at wal.LSN, data []byte) error {
 			if end := at + wal.LSN(len(data)); at != start+wal.LSN(len(got)) || !primary.IsCut(end) {
 				t.Errorf("%s: passed on %s to %s", name, at, end)
 			}

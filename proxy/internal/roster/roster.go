@@ -80,7 +80,8 @@ func (w *Watcher) take(fresh patroni.Roster, err error) {
 		w.logger.Info("Patroni answers again")
 	}
 	w.failing = err != nil
-	isNews := err == nil && !slices.Equal(fresh.Servers, w.current.Servers)
+	isSameCluster := fresh.SystemID == w.current.SystemID && fresh.Scope == w.current.Scope
+	isNews := err == nil && (!isSameCluster || !slices.Equal(fresh.Servers, w.current.Servers))
 	if isNews {
 		w.current = fresh
 		w.logger.Info("Patroni's member list has changed", zap.Stringers("hosts", fresh.Hosts(nil)))
