@@ -1,8 +1,9 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 POSTGRESQL_VERSIONS ?= 14 15 16 17 18
+RACE ?= -race
 
 # Tests against real servers mostly wait, so more run at once than there are cores.
-GO_TEST = go test -race -count=1 -parallel=4 -timeout=12m $(TESTFLAGS)
+GO_TEST = go test $(RACE) -count=1 -parallel=4 -timeout=12m $(TESTFLAGS)
 
 TEST_TOOLS = postgresql postgresql-14 postgresql-18 versitygw etcd patroni promtool pgbackrest
 

@@ -159,9 +159,14 @@ func TestHeldTailGoesToNoLaterNamesakeOfTheHeir(t *testing.T) {
 func TestHandoverTurnsToAnEqualProxyThatTheHeirCanReach(t *testing.T) {
 	g := newGroup(parallelBed(t))
 	heir := g.addStandby("heir")
-	g.startProxies(ownOptions{"p1": {testbed.Set("limits.max_connections", 1)}})
+	// The handover takes p1's only connection, so no other proxy may log in there.
+	g.startProxies(ownOptions{
+		"p1": {testbed.Set("limits.max_connections", 1), testbed.Set("group.conninfo", nil)},
+		"p2": {testbed.Set("group.conninfo", nil)},
+	})
 	g.feed.Cut()
 	g.p3.Kill()
+	g.Until("p3 to have left p1", func() bool { return g.Scrape(g.p1.Admin)["walproxy_connections"] == 0 })
 	g.primary.SQL(insertRow("on two proxies"))
 	g.primary.Stop() // which leaves both with the same WAL
 

@@ -104,6 +104,9 @@ type replayConn struct {
 	unread []byte
 }
 
+// NetConn returns the connection beneath, as tls.Conn's does.
+func (r *replayConn) NetConn() net.Conn { return r.Conn }
+
 func (r *replayConn) Read(p []byte) (int, error) {
 	if len(r.unread) == 0 {
 		return r.Conn.Read(p)
