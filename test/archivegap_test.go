@@ -134,7 +134,8 @@ func TestANewLogFillsS3FromItsOwnHistoryAlone(t *testing.T) {
 			if name[8:] < primary.SegmentName(end + 1)[8:] || name[8:] >= primary.SegmentName(end + 2*mb + 1)[8:] {
 				continue
 			}
-			if got, _ := restoreFromArchive(bed, proxy, name); !bytes.Equal(got, readFile(bed, primary.WALDir(), name)) {
+			got, _ := restoreFromArchive(bed, proxy, name)
+			if !bytes.Equal(got, readFile(bed, primary.WALDir(), name)) {
 				t.Errorf("%s differs from the primary's", name)
 			}
 		}

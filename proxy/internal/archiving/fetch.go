@@ -76,7 +76,8 @@ func (f *fetcher) servers() (servers []server) {
 func (f *fetcher) fetchFrom(ctx context.Context, from server, timeline uint32, segment wal.Range, out io.Writer) error {
 	setup, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
-	conn, err := pgclient.Dial(setup, from.conninfo, from.host, map[string]string{"application_name": "walproxy archive"})
+	params := map[string]string{"application_name": "walproxy archive"}
+	conn, err := pgclient.Dial(setup, from.conninfo, from.host, params)
 	if err != nil {
 		return err
 	}
