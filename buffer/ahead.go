@@ -108,7 +108,7 @@ func (l *Log) vouch(t *trust, data []byte, at lsn) {
 	defer l.mu.Unlock()
 	p := &l.pos
 	switch {
-	case !isValid: // recovery would stop there, so the walsender must pass it first
+	case !isValid: // a source that has sent damage must earn its trust again
 		t.firstNew = 0
 	case t.firstNew == 0 && end > t.horizon && end > p.confirmed:
 		t.firstNew = end

@@ -106,6 +106,9 @@ func TestAnInvalidRecordCostsATapItsTrust(t *testing.T) {
 	tap.commit()
 	f.Flush(func() {})
 	f.expectReportable("beyond a damaged record", f.sent, f.sent)
+	if f.Trust().Earned {
+		t.Error("the tap is still trusted")
+	}
 }
 
 func TestAContradictionEndsTheConnectionThatWasAcknowledged(t *testing.T) {
