@@ -52,7 +52,7 @@ func TestANewLogReportsTheArchivesGapUntilAPeerFillsIt(t *testing.T) {
 		end := proxy.ArchiveAll(primary).Archived.LSN
 		peer.CatchUp(primary)
 		for at := start; at < end; at += mb {
-			name := primary.SegmentName(at + 1)
+			name := primary.SegmentName(at + mb/2)
 			if !bytes.Equal(readFile(bed, dir, name), readFile(bed, peer.WALDir(), name)) {
 				t.Errorf("%s differs from the peer's", name)
 			}
