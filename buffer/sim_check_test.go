@@ -240,7 +240,8 @@ func (n *node) checkFork() {
 	n.counts["commits set aside"] += int(loss.Commits)
 	n.timeline = history.Timeline
 	n.history = history
-	if keptFrom > at && n.log.State().Confirmed == tinyLayout.SegmentStart(at) {
+	// Retention may have passed the fork with nothing pruned yet. The log then keeps its older WAL.
+	if s := n.log.State(); keptFrom > at && s.Confirmed == tinyLayout.SegmentStart(at) && s.Oldest == s.Confirmed {
 		n.counts["forks before the oldest WAL"]++
 		at = tinyLayout.SegmentStart(at)
 		n.began = at
