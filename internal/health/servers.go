@@ -1,12 +1,10 @@
 package health
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
+	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
@@ -38,7 +36,7 @@ func (j *judgement) judgeServers() {
 // A host that refuses a second login has at least answered.
 func (j *judgement) judgeSilence(s Server) {
 	isFed := func(p Proxy) bool { return p.Self && p.isStreaming() && p.Doc.Upstream.Host == s.Address }
-	if j.count(isFed) > 0 && !errors.As(s.Err, new(*pgconn.PgError)) {
+	if j.count(isFed) > 0 && !pgclient.IsRefusal(s.Err) {
 		j.fail("servers", "the server %s, from which this proxy streams, does not answer: %v", s.Address, s.Err).
 			fix("make sure that it is running, and that this host can reach it")
 		return

@@ -75,7 +75,7 @@ func (o *operation) dial(ctx context.Context, member Member) (*pgclient.Conn, er
 	if conninfo == "" {
 		return nil, errors.New("there is no upstream.conninfo to log in with")
 	}
-	return pgclient.Dial(ctx, conninfo, member.Address(), map[string]string{"application_name": "walproxy probe"})
+	return pgclient.Dial(ctx, conninfo, member.Address(), map[string]string{"application_name": pgclient.ProbeName})
 }
 
 // await waits until judge accepts what the members show as their stamp. The list is read anew

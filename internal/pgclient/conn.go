@@ -29,6 +29,9 @@ const (
 	maxMessage = 16 << 20
 )
 
+// ProbeName is the application_name of a login that only asks, and reports no position.
+const ProbeName = "walproxy probe"
+
 // Conn is a connection between commands: for physical replication, or for SQL.
 type Conn struct {
 	*pgconn.PgConn

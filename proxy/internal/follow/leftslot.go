@@ -139,7 +139,7 @@ func (f *Follower) slotPositionOn(ctx context.Context, conn *pgclient.Conn, name
 	if conn.ReadsSlots() {
 		return conn.SlotPosition(ctx, name)
 	}
-	sql, err := pgclient.DialSQL(ctx, f.settings.Get().Conninfo(), conn.Host, "walproxy probe")
+	sql, err := pgclient.DialSQL(ctx, f.settings.Get().Conninfo(), conn.Host, pgclient.ProbeName)
 	if err != nil {
 		return 0, err
 	}

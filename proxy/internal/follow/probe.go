@@ -100,7 +100,7 @@ func (p *prober) examine(ctx context.Context, conn *pgclient.Conn) (lineage.Cand
 
 // dialAside connects under a name that synchronous_standby_names does not list.
 func (p *prober) dialAside(ctx context.Context, host connstring.Host) (*pgclient.Conn, error) {
-	params := map[string]string{"application_name": "walproxy probe"}
+	params := map[string]string{"application_name": pgclient.ProbeName}
 	return pgclient.Dial(ctx, p.settings.Get().Conninfo(), host, params)
 }
 
