@@ -41,6 +41,8 @@ type User struct {
 	PasswordFile string `yaml:"password_file" format:"path"`
 	Admin        bool   `yaml:"admin"`
 	Passthrough  bool   `yaml:"passthrough"`
+	// MergeViews adds the proxy's slots and clients to the views that a pass-through session reads.
+	MergeViews bool `yaml:"merge_views"`
 	// Addresses are the networks the user may come from; empty means any.
 	Addresses   []netip.Prefix `yaml:"addresses"`
 	RequireTLS  bool           `yaml:"require_tls"`
@@ -58,6 +60,9 @@ var md5Hash = regexp.MustCompile(`^md5[0-9a-f]{32}$`)
 func (u *User) Validate(s configfile.Section) error {
 	if len(u.Name) > maxUserName {
 		return s.At("name").Errorf("is longer than %d bytes", maxUserName)
+	}
+	if u.MergeViews && !u.Passthrough {
+		return s.At("merge_views").Errorf("needs passthrough: true")
 	}
 	at := s.At("password")
 	if u.PasswordFile != "" {

@@ -92,6 +92,7 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{withPassword("SCRAM-SHA-256$hunter2"), "malformed SCRAM verifier"},
 		{withPassword("md5" + strings.Repeat("0", 32)), "MD5"},
 		{withPassword(verifier) + "    passthrough: on", "cannot be a SCRAM verifier"},
+		{withPassword("secret") + "    merge_views: on", "needs passthrough: true"},
 		{withUpstream("slot: My-Slot"), "line 2: upstream.slot: a slot name is"},
 		{withUpstream("start_lsn: 0/1x"), "is not a WAL position"},
 		{"{\n\"listen\": \":1\",\n\"listen\": \":2\"}", "line 3: listen: duplicate key"},
