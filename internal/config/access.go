@@ -78,7 +78,7 @@ func (u *User) Validate(s configfile.Section) error {
 	}
 	switch verifier, err := ParseVerifier(u.Password); {
 	case u.Password == "":
-		return at.Errorf("every user needs a password or a password_file")
+		return u.checkWithoutPassword(s)
 	case err != nil:
 		return at.Errorf("%w", err)
 	case md5Hash.MatchString(string(u.Password)):
@@ -88,6 +88,25 @@ func (u *User) Validate(s configfile.Section) error {
 	}
 	return nil
 }
+
+// checkWithoutPassword allows a login by certificate alone, if that is plainly what the file means.
+func (u *User) checkWithoutPassword(s configfile.Section) error {
+	if !u.RequireCert {
+		return s.At("password").Errorf("every user needs a password, a password_file or require_cert")
+	}
+	for _, key := range []string{"password", "password_file"} {
+		if s.Has(key) { // as from a variable that was set to nothing by mistake
+			return s.At(key).Errorf("is empty; leave the key out for a login by certificate alone")
+		}
+	}
+	if u.Passthrough {
+		return s.At("passthrough").Errorf("needs a password, with which the proxy logs in upstream as this user")
+	}
+	return nil
+}
+
+// LogsInByCertificate reports a user who is asked for no password.
+func (u *User) LogsInByCertificate() bool { return u.RequireCert && u.Password == "" }
 
 func readPasswordFile(at configfile.Place, path string) (Secret, error) {
 	data, err := configfile.ReadAtMost(path, maxPasswordFile+1)

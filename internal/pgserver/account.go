@@ -43,6 +43,8 @@ func credentialsOf(user config.User) (scram.StoredCredentials, error) {
 		return scram.StoredCredentials{}, err
 	case verifier != nil:
 		return *verifier, nil
+	case user.LogsInByCertificate():
+		return mockAccount(user.Name).credentials, nil
 	case user.Password == "":
 		return scram.StoredCredentials{}, errors.New("no password")
 	}

@@ -63,8 +63,10 @@ func (l *login) authorize(name string) error {
 	if err := l.policy.checkRules(account.user, l.conn); err != nil {
 		return err
 	}
-	if err := l.authenticate(account, known); err != nil {
-		return err
+	if !account.user.LogsInByCertificate() { // which the rules have checked
+		if err := l.authenticate(account, known); err != nil {
+			return err
+		}
 	}
 	if !l.moveTo(&l.server.connections, l.policy.limits.MaxConnections) {
 		return l.tooManyConnections()

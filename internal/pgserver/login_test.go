@@ -89,6 +89,44 @@ func TestRules(t *testing.T) {
 	wantCode(t, err, "28000", "must connect with TLS")
 }
 
+func TestLoginByCertificateAlone(t *testing.T) {
+	access := aliceWithTLS(t)
+	cert, key := selfSigned(t, "standby")
+	forgedCert, forgedKey := selfSigned(t, "standby")
+	access.TLS.ClientCAFile = cert
+	access.Users = append(access.Users,
+		config.User{Name: "standby", RequireCert: true}, config.User{Name: "other", RequireCert: true})
+	f := start(t, access, describe)
+	withCert := " password='' sslmode=require sslcert=" + cert + " sslkey=" + key
+
+	client, err := f.connect("user=standby" + withCert)
+	check(t, err)
+	if got := who(t, client); got != "standby admin=false *tls.Conn" {
+		t.Errorf("logged in as %s", got)
+	}
+	for options, want := range map[string]string{
+		"user=standby":                 "must connect with TLS",
+		"user=standby sslmode=require": "requires a valid client certificate",
+		"user=other" + withCert:        `is for "standby"`,
+	} {
+		_, err := f.connect(options)
+		wantCode(t, err, "28000", want)
+	}
+	for _, user := range []string{"user=alice", "user=nobody"} {
+		_, err = f.connect(user + withCert)
+		wantCode(t, err, "28P01", "")
+	}
+	_, err = f.connect("user=standby sslmode=require sslcert=" + forgedCert + " sslkey=" + forgedKey)
+	if err == nil {
+		t.Error("a certificate from another authority was accepted")
+	}
+
+	access.TLS.ClientCAFile = ""
+	f.SetPolicy(must(NewPolicy(access)))
+	_, err = f.connect("user=standby" + withCert)
+	wantCode(t, err, "28000", "requires a valid client certificate")
+}
+
 func TestBadPolicyNamesTheCause(t *testing.T) {
 	files := aliceWithTLS(t).TLS
 	for want, access := range map[string]config.Access{
