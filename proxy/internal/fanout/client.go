@@ -32,6 +32,10 @@ type Request struct {
 	Timeline uint32
 	Start    wal.LSN
 	Slot     *slots.Claim // or nil
+	// Timeout is the client's own wal_sender_timeout. If it is nil, clients.timeout applies.
+	Timeout *time.Duration
+	// ReadOlder, if set, is asked first for WAL that the log lacks. It reports whether it has filled p.
+	ReadOlder func(p []byte, at wal.LSN) bool
 }
 
 // Client is a Request being served: what it was sent, and what it has reported.

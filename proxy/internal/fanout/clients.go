@@ -7,6 +7,7 @@
 package fanout
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -74,9 +75,10 @@ func (set *Clients) Run(ctx context.Context) {
 	defer rounds.Wait()
 	rounds.Go(func() { set.sendRounds(ctx) })
 	for backoff.Sleep(ctx, silenceInterval) {
-		if timeout := set.settings.Get().Clients.Timeout; timeout > 0 {
-			now := time.Now()
-			for _, c := range set.All() {
+		configured := &set.settings.Get().Clients.Timeout
+		now := time.Now()
+		for _, c := range set.All() {
+			if timeout := *cmp.Or(c.Timeout, configured); timeout > 0 {
 				c.checkSilence(now, timeout)
 			}
 		}

@@ -33,6 +33,9 @@ func (s *source) read(p []byte, at wal.LSN) error {
 	if !errors.Is(err, errWouldWait) {
 		return err
 	}
+	if readOlder := s.client.ReadOlder; readOlder != nil && readOlder(p, at) {
+		return nil
+	}
 	log := s.client.Log
 	if s.cursor == nil {
 		cache := s.client.set.archive.Cache()

@@ -22,6 +22,7 @@ func (s *session) startReplication(ctx context.Context, command protocol.Command
 		Log:      s.log,
 		Timeline: cmp.Or(command.Timeline, history.Timeline),
 		Start:    command.Start,
+		Timeout:  s.timeout,
 	}
 	if command.Name != "" {
 		claim, err := s.claimSlot(command.Name)

@@ -52,6 +52,8 @@ type session struct {
 	logger     *zap.Logger
 	parameters map[string]string
 	relay      relay
+	// timeout is the client's own wal_sender_timeout, or nil.
+	timeout *time.Duration
 }
 
 // Serve serves a client that has logged in, until it leaves. It returns what the client should be told last.
@@ -68,7 +70,12 @@ func (h *Handler) Serve(ctx context.Context, conn *pgserver.Conn, mode pgserver.
 	if err != nil {
 		return err
 	}
-	s := &session{Handler: h, conn: conn, log: log, logger: logger}
+	timeout, err := conn.SenderTimeout()
+	if err != nil {
+		logger.Warn("refused a client's startup parameters", zap.Error(err))
+		return err
+	}
+	s := &session{Handler: h, conn: conn, log: log, logger: logger, timeout: timeout}
 	s.relay = relay{settings: h.Settings, upstream: h.Upstream, client: conn}
 	s.parameters = s.reportedParameters()
 	defer h.Slots.DropTemporary(conn.ID)
