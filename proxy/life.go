@@ -82,6 +82,7 @@ func newLife(s *Server) *life {
 		Clients:  l.clients,
 		Upstream: l.follower,
 		Logger:   l.logger,
+		Status:   l.ownStatus,
 	}
 	l.console = &console.Console{
 		Settings: l.settings,

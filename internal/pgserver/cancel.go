@@ -10,6 +10,10 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
+// lowestID is above every process ID of Linux. Merged views show both kinds in one
+// column, where neither a join nor pg_terminate_backend may take one for the other.
+const lowestID = 1 << 22
+
 // registry gives connections their IDs and finds them for cancel requests.
 type registry struct {
 	mu     sync.Mutex
@@ -20,7 +24,7 @@ type registry struct {
 // newRegistry starts at a random ID because clients build temporary slot names
 // from theirs, and those should not repeat across restarts or proxies.
 func newRegistry() *registry {
-	return &registry{conns: map[uint32]*Conn{}, lastID: rand.Uint32N(math.MaxInt32)}
+	return &registry{conns: map[uint32]*Conn{}, lastID: lowestID + rand.Uint32N(math.MaxInt32-lowestID)}
 }
 
 func (r *registry) add(c *Conn) {
@@ -33,7 +37,7 @@ func (r *registry) add(c *Conn) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for c.ID == 0 || r.conns[c.ID] != nil {
-		r.lastID = r.lastID%math.MaxInt32 + 1
+		r.lastID = max(lowestID, r.lastID%math.MaxInt32+1)
 		c.ID = r.lastID
 	}
 	r.conns[c.ID] = c

@@ -107,11 +107,11 @@ func TestCancelNeedsTheKey(t *testing.T) {
 func TestIDsWrapAroundLiveOnes(t *testing.T) {
 	r := newRegistry()
 	r.lastID = math.MaxInt32 - 1
-	r.conns[1] = &Conn{}
+	r.conns[lowestID] = &Conn{}
 	var last, wrapped Conn
 	r.add(&last)
 	r.add(&wrapped)
-	if last.ID != math.MaxInt32 || wrapped.ID != 2 {
+	if last.ID != math.MaxInt32 || wrapped.ID != lowestID+1 {
 		t.Errorf("got %d and %d", last.ID, wrapped.ID)
 	}
 }

@@ -28,10 +28,12 @@ const (
 )
 
 // tunnel is a client's own session upstream. Once both have logged in, the
-// proxy copies bytes and reads none of them.
+// proxy copies bytes. It reads only the queries of a user with merge_views.
 type tunnel struct {
 	client *pgserver.Conn
 	server *pgclient.Conn
+	// fromClient has whatever followed the client's login.
+	fromClient io.Reader
 	// fromServer has whatever followed the server's first ReadyForQuery.
 	fromServer *bufio.Reader
 }
@@ -62,7 +64,7 @@ func (h *Handler) openTunnel(ctx context.Context, conn *pgserver.Conn, mode pgse
 	if err != nil {
 		return nil, explainDialError(err)
 	}
-	t := &tunnel{client: conn}
+	t := &tunnel{client: conn, fromClient: h.inputOf(conn)}
 	if err := t.dial(ctx, h.Settings.Get().Conninfo(), host, mode); err != nil {
 		return nil, explainDialError(err)
 	}
@@ -130,7 +132,7 @@ func (t *tunnel) run(ctx context.Context) error {
 		return pgserver.SendFailed(err)
 	}
 	upload.Go(func() {
-		copyUntilClosed(server, t.client.Reader())
+		copyUntilClosed(server, t.fromClient)
 		_ = server.SetReadDeadline(time.Now().Add(lastWordsTime)) // fails only once closed
 	})
 	copyUntilClosed(t.client.NetConn(), t.fromServer)

@@ -15,6 +15,7 @@ import (
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/protocol"
 	"github.com/walproxy/walproxy/proxy/internal/fanout"
 	"github.com/walproxy/walproxy/proxy/internal/settings"
@@ -39,6 +40,7 @@ type Handler struct {
 	Upstream Upstream
 	Logger   *zap.Logger
 	Refusals Refusals
+	Status   func() status.Proxy
 
 	detours detours
 }
