@@ -19,6 +19,8 @@ type Feed struct {
 	next lsn
 	// confirmed is the part of that which it has confirmed. Guarded by Log.mu.
 	confirmed lsn
+	// shutdown is confirmed while a shutdown checkpoint ends there, or zero. Guarded by Log.mu.
+	shutdown lsn
 	// ahead ends the early bytes that may be acknowledged to it. It changes under writeMu and Log.mu.
 	ahead lsn
 	// trust is for its own early bytes, or nil.
@@ -172,8 +174,10 @@ func (f *Feed) append(data []byte, at lsn) error {
 // confirm moves the log's confirmed position to end. The held tail had the bytes up to heldTo already.
 func (f *Feed) confirm(end, heldTo lsn) {
 	l := f.log
+	shutdown := f.findShutdown(end)
 	l.mu.Lock()
 	f.confirmed = end
+	f.shutdown = shutdown
 	f.tookMessage = true
 	l.pos.confirm(end, uint64(max(heldTo, l.pos.confirmed)-l.pos.confirmed))
 	wantMark := l.wantsMark()

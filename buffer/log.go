@@ -67,6 +67,8 @@ type Log struct {
 	trust   *trust // likewise; nil unless early bytes may come to be acknowledged ahead
 	// writerReader reads the log back for the writer.
 	writerReader blockReader
+	// shutdownTail is reused, so that a commit allocates nothing.
+	shutdownTail [wal.ShutdownReach]byte
 
 	// maintainMu is held to seal, prune or rearrange complete segments.
 	maintainMu sync.Mutex

@@ -61,6 +61,8 @@
 // One more asks whom the upstream's commits wait for. While none waits for this
 // proxy, one reading goroutine takes a busy stream in batches, and starts another for each flush.
 //
+// While the last record is a shutdown checkpoint, one waits for the clients to have it.
+//
 // While the log is learning, the upstream connection has one more: the learner.
 // Each round of its questions adds one for each other host and each proxy of the
 // group. The console's KNOCK has one for each host.

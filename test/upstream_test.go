@@ -85,7 +85,8 @@ func TestFastShutdownOfThePrimary(t *testing.T) {
 	bed := parallelBed(t)
 	// With no timeout, a primary that waited on the proxy would wait forever.
 	primary := bed.Primary("primary", testbed.Set("wal_sender_timeout", 0))
-	proxy := bed.Proxy("proxy", primary, testbed.WithTap(bed.Tap("tap", primary)))
+	proxy := bed.Proxy("proxy", primary, testbed.WithTap(bed.Tap("tap", primary)),
+		testbed.Set("clients.shutdown_timeout", "500ms"))
 	primary.MakeSynchronous("proxy")
 	bed.Connect(proxy).Stream(proxy.CatchUp(primary).Confirmed.LSN) // and never reads
 	primary.StartLoad("load", 2, 200)
@@ -93,6 +94,7 @@ func TestFastShutdownOfThePrimary(t *testing.T) {
 
 	primary.Stop()
 
+	proxy.WaitForLog("a shutdown checkpoint that some clients lack")
 	stopped := proxy.WaitFor("the upstream to be gone", func(s testbed.Status) bool { return !isStreaming(s) })
 	primary.Start()
 	shutdownCheckpoint := primary.LSN("select checkpoint_lsn from pg_control_checkpoint()")

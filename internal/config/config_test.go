@@ -51,7 +51,7 @@ func TestDefaults(t *testing.T) {
 		Access:  Access{Users: []User{{Name: "a", Password: "hunter2"}}, Limits: Limits{2000, 1024, 30 * time.Second}},
 		Buffer:  Buffer{Memory: 64 << 20, KeepSize: 1 << 30, MaxSize: 64 << 30},
 		Slots:   Slots{Max: 2000},
-		Clients: Clients{time.Minute, 5 * time.Millisecond},
+		Clients: Clients{time.Minute, 5 * time.Millisecond, 30 * time.Second},
 		Archive: Archive{CommandTimeout: 10 * time.Minute},
 		Log:     Log{"info", "json"},
 	}

@@ -81,13 +81,15 @@ type Slots struct {
 	Max         int           `yaml:"max" default:"2000" min:"1"`
 }
 
-// Clients governs streams to clients. Zero turns either setting off.
+// Clients governs streams to clients. Zero turns a setting off.
 type Clients struct {
 	// Timeout is the proxy's wal_sender_timeout.
 	Timeout time.Duration `yaml:"timeout" default:"60s"`
 	// BatchDelay is the most that a busy stream to an asynchronous client is
 	// held back to batch writes.
 	BatchDelay time.Duration `yaml:"batch_delay" default:"5ms"`
+	// ShutdownTimeout is the longest that a primary's clean shutdown waits for the clients to have all its WAL.
+	ShutdownTimeout time.Duration `yaml:"shutdown_timeout" default:"30s"`
 }
 
 // Admin configures the HTTP endpoints, which are off while Listen is empty.

@@ -190,10 +190,15 @@ func (s *Scanner) feedRecord(p []byte) (n int, complete bool, err error) {
 	if err != nil || s.got < recordHeaderSize || s.got < s.size || (s.pos+LSN(n))%8 != 0 {
 		return n, false, err
 	}
-	if !s.orphan && crc32.Update(s.crc, castagnoli, s.head[:20]) != le.Uint32(s.head[20:]) {
+	if !s.orphan && !passesChecksum(s.crc, s.head[:]) {
 		return 0, false, ErrChecksum
 	}
 	return n, true, nil
+}
+
+// passesChecksum takes the sum of a record's body. The record's own goes on from that over its header.
+func passesChecksum(bodySum uint32, header []byte) bool {
+	return crc32.Update(bodySum, castagnoli, header[:20]) == le.Uint32(header[20:])
 }
 
 // checkHeader judges as much of a record header as has arrived.

@@ -28,6 +28,19 @@ var mutants = []mutant{
 		without: "min(p.confirmed, p.acknowledgeLimit())",
 	},
 
+	// A clean shutdown.
+	{
+		name: "shutdown-hold", file: "proxy/internal/ack/shutdown.go", killer: "TestAShutdownWaitsForTheClients",
+		rule:    "next.atMost(end - 1)",
+		without: "next.atMost(end)",
+	},
+	{
+		name: "shutdown-commit", file: "proxy/internal/ack/shutdown.go",
+		killer:  "TestNoCommitWaitsBehindTheCheckpointThatEndsARecovery",
+		rule:    " || own.write > end",
+		without: "",
+	},
+
 	// Guarantee 3: an acknowledged record survives.
 	{
 		name: "mark-min", file: "buffer/positions.go", killer: simulation,

@@ -22,10 +22,11 @@ import (
 	"github.com/walproxy/walproxy/proxy/internal/store"
 )
 
-// Standbys are the proxy's own synchronous clients: a *fanout.Clients.
+// Standbys are the proxy's own clients: a *fanout.Clients.
 type Standbys interface {
 	Candidates([]quorum.Standby) []quorum.Standby
 	AskCandidates()
+	AskLacking(end wal.LSN) (names []string)
 	HasFarQuorum() bool
 	OnQuorumChange(func())
 }
@@ -36,6 +37,8 @@ type Upstream struct {
 	Send func(frames []byte) error
 	// Positions is buffer.Feed's Reportable, and bounds every acknowledgement.
 	Positions func() (confirmed, write, flush wal.LSN)
+	// Shutdown is buffer.Feed's.
+	Shutdown func() wal.LSN
 	// IsLearning reports that the connection is proven, and that the log may not acknowledge yet.
 	IsLearning func() bool
 	// LogEnd is the log's confirmed position as the connection begins.
@@ -50,6 +53,8 @@ type link struct {
 	// reached is the most that it has been told under a quorum.
 	reached   positions
 	quorumMet bool
+	// shutdown is nil unless the last record is a shutdown checkpoint.
+	shutdown *shutdownWait
 }
 
 // Acker acknowledges to one upstream connection at a time.
@@ -132,6 +137,9 @@ func (a *Acker) Report(wantReply bool) {
 
 // Answer replies to an upstream that has asked, and passes the question on to the quorum.
 func (a *Acker) Answer() {
+	if a.currentWait().holds() { // it would ask again at once, so the wait answers at its own pace
+		return
+	}
 	a.Report(false)
 	a.standbys.AskCandidates()
 }
@@ -144,14 +152,16 @@ func (a *Acker) decide() (next positions, known bool) {
 	a.timings.acknowledge(a.link.sent.flush, uptime) // if that was sent ahead
 	a.watchDisk(max(confirmed, write), flush)
 	if flush == 0 && a.link.IsLearning() { // as without a quorum: it counts for no commit, and lets a shutdown end
-		return positions{write: confirmed}, true
+		own := positions{write: confirmed}
+		return a.holdShutdown(own, own), true
 	}
 	if flush == 0 {
 		return positions{}, false
 	}
 	rule := a.settings.Get().Rule
 	a.candidates = a.standbys.Candidates(a.candidates[:0])
-	next, met := acknowledgement(confirmed, positions{write: write, flush: flush}, rule, a.candidates)
+	own := positions{write: write, flush: flush}
+	next, met := acknowledgement(confirmed, own, rule, a.candidates)
 	if met {
 		// A standby that reconnects reports less for a moment, which would move the upstream's slot back.
 		next = next.atLeast(a.link.reached)
@@ -161,7 +171,7 @@ func (a *Acker) decide() (next positions, known bool) {
 		a.link.quorumMet = met
 		a.logQuorum(describeQuorum(rule, a.candidates))
 	}
-	return next, true
+	return a.holdShutdown(next, own), true
 }
 
 // watchDisk needs mu. With no flush position, there is no news of the disk.

@@ -22,6 +22,7 @@ type fakeClients struct {
 	standbys                    []quorum.Standby
 	xmin                        atomic.Uint64
 	asked                       int
+	stored                      atomic.Uint64
 	quorumChanged, xminsChanged event.Event
 }
 
@@ -32,6 +33,13 @@ func (c *fakeClients) HasFarQuorum() bool             { return false }
 func (c *fakeClients) AskCandidates()                 { c.asked++ }
 func (c *fakeClients) OnQuorumChange(listener func()) { c.quorumChanged.Listen(listener) }
 func (c *fakeClients) OnXminsChange(listener func())  { c.xminsChanged.Listen(listener) }
+
+func (c *fakeClients) AskLacking(end wal.LSN) []string {
+	if wal.LSN(c.stored.Load()) < end {
+		return []string{"a"}
+	}
+	return nil
+}
 
 func (c *fakeClients) EachXmins(visit func(slots.Xmins, string)) {
 	visit(slots.Xmins{Xmin: c.xmin.Load()}, "a")
@@ -55,6 +63,7 @@ func (p *fakePrimary) upstream() Upstream {
 	return Upstream{
 		Send:       p.take,
 		Positions:  func() (wal.LSN, wal.LSN, wal.LSN) { return p.confirmed, p.safe, p.safe },
+		Shutdown:   func() wal.LSN { return 0 },
 		IsLearning: func() bool { return false },
 	}
 }

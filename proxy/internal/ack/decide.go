@@ -39,6 +39,11 @@ func (p positions) atLeast(other positions) positions {
 	}
 }
 
+// atMost lowers each position to limit.
+func (p positions) atMost(limit wal.LSN) positions {
+	return positions{write: min(p.write, limit), flush: min(p.flush, limit), apply: min(p.apply, limit)}
+}
+
 func describeQuorum(rule *quorum.Rule, standbys []quorum.Standby) status.Quorum {
 	state := status.Quorum{Met: true, Candidates: []string{}}
 	if rule == nil {

@@ -171,15 +171,16 @@ func (c *Client) checkSilence(now time.Time, timeout time.Duration) {
 	}
 }
 
-// hasEverything goes by the client's word, and asks for it if need be: closing
-// the socket could discard WAL that was sent and has not arrived.
-func (c *Client) hasEverything() bool {
-	confirmed := c.Log.State().Confirmed
-	written := min(c.progress().write, c.sentEnd()) // a proxy may report early bytes, and lack their confirmation
-	if max(c.Start, written) >= confirmed {
+// hasEverything goes by the client's word: closing the socket could discard WAL that was sent and has not arrived.
+func (c *Client) hasEverything() bool { return c.has(c.progress().write, c.Log.State().Confirmed) }
+
+// has reports whether a position that the client has reported reaches end. If another report would, it asks for one.
+func (c *Client) has(reported, end wal.LSN) bool {
+	reported = min(reported, c.sentEnd()) // a proxy may report early bytes, and lack their confirmation
+	if max(c.Start, reported) >= end {
 		return true
 	}
-	if c.sentEnd() >= confirmed {
+	if c.sentEnd() >= end {
 		c.ask()
 	}
 	return false

@@ -47,6 +47,7 @@ func (f *Follower) receive(
 	f.acker.Attach(ack.Upstream{
 		Send:       stream.Send,
 		Positions:  in.feed.Reportable,
+		Shutdown:   in.feed.Shutdown,
 		IsLearning: func() bool { return in.feed.Proven() && in.log.State().Standing.Learning },
 		LogEnd:     from,
 		IsProxy:    stream.Role == "proxy",
