@@ -32,8 +32,6 @@ const (
 type tunnel struct {
 	client *pgserver.Conn
 	server *pgclient.Conn
-	// fromClient has whatever followed the client's login.
-	fromClient io.Reader
 	// fromServer has whatever followed the server's first ReadyForQuery.
 	fromServer *bufio.Reader
 }
@@ -41,6 +39,7 @@ type tunnel struct {
 // passThrough serves an SQL or logical replication connection.
 func (h *Handler) passThrough(ctx context.Context, conn *pgserver.Conn, mode pgserver.Mode, logger *zap.Logger) error {
 	logger = logger.With(zap.String("user", conn.User.Name), zap.String("database", conn.Params["database"]))
+	input := h.inputOf(conn, logger) // before the host is chosen, so that it misses no promotion
 	t, err := h.openTunnel(ctx, conn, mode)
 	if err != nil {
 		logger.Warn("cannot pass a connection through", zap.Error(err))
@@ -48,7 +47,7 @@ func (h *Handler) passThrough(ctx context.Context, conn *pgserver.Conn, mode pgs
 	}
 	logger.Info("passing a connection through",
 		zap.Stringer("host", t.server.Host), zap.Uint32("upstream_pid", t.server.PID()))
-	return t.run(ctx)
+	return t.run(ctx, input)
 }
 
 func (h *Handler) openTunnel(ctx context.Context, conn *pgserver.Conn, mode pgserver.Mode) (*tunnel, error) {
@@ -64,7 +63,7 @@ func (h *Handler) openTunnel(ctx context.Context, conn *pgserver.Conn, mode pgse
 	if err != nil {
 		return nil, explainDialError(err)
 	}
-	t := &tunnel{client: conn, fromClient: h.inputOf(conn)}
+	t := &tunnel{client: conn}
 	if err := t.dial(ctx, h.Settings.Get().Conninfo(), host, mode); err != nil {
 		return nil, explainDialError(err)
 	}
@@ -114,7 +113,7 @@ type noReadAhead struct{ io.Reader }
 func (r noReadAhead) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 1)]) }
 
 // run returns when either side has left. Its errors are silent, since the client may have half a message.
-func (t *tunnel) run(ctx context.Context) error {
+func (t *tunnel) run(ctx context.Context, fromClient io.Reader) error {
 	session, err := t.server.Hijack()
 	if err != nil {
 		t.server.Close()
@@ -132,7 +131,7 @@ func (t *tunnel) run(ctx context.Context) error {
 		return pgserver.SendFailed(err)
 	}
 	upload.Go(func() {
-		copyUntilClosed(server, t.fromClient)
+		copyUntilClosed(server, fromClient)
 		_ = server.SetReadDeadline(time.Now().Add(lastWordsTime)) // fails only once closed
 	})
 	copyUntilClosed(t.client.NetConn(), t.fromServer)

@@ -26,13 +26,14 @@ const (
 // merger yields a client's messages, with the views in its queries replaced.
 type merger struct {
 	client io.Reader
-	rows   func() Rows
+	rows   func() (Rows, error)
 	// message is what is left of the current one.
 	message io.Reader
 }
 
-// Merge wraps what a client sends after its login. It calls rows for each query that reads a view.
-func Merge(client io.Reader, rows func() Rows) io.Reader {
+// Merge wraps what a client sends after its login. It calls rows for each query that reads
+// a view. If that fails, so does the reader, and the query is not passed on.
+func Merge(client io.Reader, rows func() (Rows, error)) io.Reader {
 	return &merger{client: client, rows: rows, message: bytes.NewReader(nil)}
 }
 
@@ -67,33 +68,31 @@ func (m *merger) nextMessage() (io.Reader, error) {
 	if _, err := io.ReadFull(m.client, body); err != nil {
 		return nil, err
 	}
-	if merged := m.mergeMessage(kind, body); merged != nil {
-		return bytes.NewReader(merged), nil
+	merged, err := m.mergeMessage(kind, body)
+	if merged == nil {
+		merged = slices.Concat(header, body)
 	}
-	return bytes.NewReader(slices.Concat(header, body)), nil
+	return bytes.NewReader(merged), err
 }
 
 // mergeMessage returns nil if a Query or Parse reads no view, or is malformed: the upstream has the words for that.
-func (m *merger) mergeMessage(kind byte, body []byte) []byte {
+func (m *merger) mergeMessage(kind byte, body []byte) ([]byte, error) {
 	var query pgproto3.Query
 	var parse pgproto3.Parse
 	message, sql := pgproto3.FrontendMessage(&query), &query.String
 	if kind == 'P' {
 		message, sql = &parse, &parse.Query
 	}
-	if message.Decode(body) != nil {
-		return nil
-	}
+	isWellFormed := message.Decode(body) == nil
 	uses := findUses(*sql)
-	if len(uses) == 0 {
-		return nil
+	if !isWellFormed || len(uses) == 0 {
+		return nil, nil
 	}
-	rows := m.rows()
+	rows, err := m.rows()
+	if err != nil {
+		return nil, err
+	}
 	isPrepared := parse.Name != ""
 	*sql = replace(*sql, uses, func(view string) string { return rows.subquery(view, isPrepared) })
-	merged, err := message.Encode(nil)
-	if err != nil {
-		return nil
-	}
-	return merged
+	return message.Encode(nil)
 }
