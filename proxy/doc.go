@@ -82,7 +82,7 @@
 //	socket.Conn.turn          held while a message is applied
 //	fanout's sender.mu        held across a write to its client; others only try it
 //	ack.Acker.mu              held across a write to the upstream
-//	slots.Table.saveMu        held across a write to the disk
+//	slots.Table.saveMu        held across a write to the disk, which all who wait share
 //	slots.Table.mu; fanout's grant.mu
 //	buffer.Log's, in the order that it states
 //

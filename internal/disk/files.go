@@ -57,10 +57,14 @@ func ReadFile(fsys FS, name string) ([]byte, error) {
 
 // WriteFile replaces a file atomically and durably.
 func WriteFile(fsys FS, name string, content []byte) error {
-	return Replace(fsys, name, func(file File) error {
+	return Replace(fsys, name, writing(content))
+}
+
+func writing(content []byte) (fill func(File) error) {
+	return func(file File) error {
 		_, err := file.WriteAt(content, 0)
 		return err
-	})
+	}
 }
 
 // Replace is WriteFile for content that fill writes.

@@ -72,6 +72,7 @@ type SlotStatus struct {
 	Active      bool     `json:"active"`
 	Temporary   bool     `json:"temporary"`
 	Invalidated bool     `json:"invalidated"`
+	Xmin        uint64   `json:"xmin"`
 }
 
 // QuorumStatus describes the proxy's own synchronous standbys.

@@ -76,17 +76,15 @@ func (t *Table) edit(name string, change func(r *record, exists bool) error) err
 		return err
 	}
 	t.links.sync()
-	undo, err := t.editInMemory(name, change)
-	if err != nil {
+	if err := t.checkRoom(); err != nil && !t.has(name) {
 		return err
 	}
 	defer t.xminsChanged.Fire() // after a failure too, in case the xmins were seen before they were undone
-	return t.saveOrUndo(undo)
+	return t.change(func() (undo func(), err error) { return t.editInMemory(name, change) })
 }
 
+// editInMemory needs mu.
 func (t *Table) editInMemory(name string, change func(r *record, exists bool) error) (undo func(), err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	s, exists := t.slots[name]
 	if !exists {
 		s = &slot{record: record{Name: name, IdleSince: time.Now()}}

@@ -10,11 +10,13 @@ import (
 type Claim struct {
 	table *Table
 	slot  *slot
+	// xmins are the last that SetXmins was given.
+	xmins Xmins
 }
 
 // Claim gives a slot to a connection, until Close.
 func (t *Table) Claim(name string, by uint32) (*Claim, error) {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	s := t.slots[name]
 	switch {
@@ -36,7 +38,7 @@ func (c *Claim) Name() string { return c.slot.Name }
 
 // Close lets go of a durable slot. A temporary one stays with its connection.
 func (c *Claim) Close() {
-	c.table.mu.Lock()
+	c.table.lock()
 	defer c.table.mu.Unlock()
 	if !c.slot.temporary {
 		c.slot.free()
@@ -47,26 +49,24 @@ func (c *Claim) Close() {
 // Flushed moves the slot to where its client has flushed, in either direction, as
 // PostgreSQL does. A client that streams kept WAL again makes an invalidated slot good.
 func (c *Claim) Flushed(at, oldestKept wal.LSN) {
-	c.table.mu.Lock()
-	defer c.table.mu.Unlock()
-	if at < oldestKept {
-		return
+	if at >= oldestKept {
+		c.table.post(c.slot, func(r *report) { r.flushed = at })
 	}
-	if Older(uint64(at), uint64(c.slot.Restart)) && !c.slot.temporary {
-		c.table.links.wake()
-	}
-	c.slot.Restart = at
-	c.slot.Invalidated = false
-	c.slot.news.any = true
-	c.slot.news.position = true
 }
 
 // SetXmins takes the client's feedback. Xmins that keep more are stored at once:
 // after a crash, the stored ones are all that keeps the primary from being told to let go.
 func (c *Claim) SetXmins(xmins Xmins) error {
-	c.table.mu.Lock()
+	isAdvance := c.slot.hasClientsXmins.Load() && !xmins.KeepsMoreThan(c.xmins)
+	c.xmins = xmins
+	if isAdvance {
+		c.table.post(c.slot, func(r *report) { r.xmins, r.hasXmins = xmins, true })
+		return nil
+	}
+	c.table.lock()
 	keepsMore := xmins.KeepsMoreThan(c.slot.Xmins)
 	c.slot.Xmins = xmins
+	c.slot.hasClientsXmins.Store(true)
 	c.slot.news.any = true
 	c.table.mu.Unlock()
 	if !keepsMore {

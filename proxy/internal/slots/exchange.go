@@ -56,7 +56,7 @@ func (t *Table) writeLetter(log *store.Log) (string, error) {
 		InUse:    map[string]bool{},
 		GivenUp:  map[string]bool{},
 	}
-	t.mu.Lock()
+	t.lock()
 	t.publish()
 	known := t.ledger.clone()
 	for name, s := range t.slots {
@@ -89,7 +89,7 @@ func readLetter(log *store.Log, text string) (letter, error) {
 // takeIn merges a letter. What its sender says of itself counts only in a reply
 // over a link, since those come in order, and their end is noticed.
 func (t *Table) takeIn(log *store.Log, got letter, over *link) {
-	t.mu.Lock()
+	t.lock()
 	if over != nil {
 		t.peers[over] = got.From
 	}
@@ -113,7 +113,7 @@ func (t *Table) takeIn(log *store.Log, got letter, over *link) {
 
 // losePeer forgets what a proxy said of itself, once it no longer answers.
 func (t *Table) losePeer(over *link) {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	delete(t.peers, over)
 	t.noteUsers()
@@ -121,14 +121,14 @@ func (t *Table) losePeer(over *link) {
 
 // PeerHas reports whether another proxy of the group keeps the WAL from a position on.
 func (t *Table) PeerHas(at wal.LSN) bool {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	return t.anyPeer(func(p sender) bool { return p.Oldest <= at })
 }
 
 // MayShareWith is false only if the proxy with this application_name is surely not of the group.
 func (t *Table) MayShareWith(name string) bool {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	hasSilentPeer := len(t.peers) < len(t.settings.Get().Members)-1
 	return hasSilentPeer || t.anyPeer(func(p sender) bool { return p.Name == name })

@@ -3,23 +3,17 @@ package slots
 import (
 	"errors"
 	"io/fs"
-	"slices"
 	"time"
 
-	"github.com/jackc/pgerrcode"
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/disk"
-	"github.com/walproxy/walproxy/internal/pgserver"
 )
 
 const (
 	slotsFile = "slots"
 	// ledgerFile is written first, so that the slots never claim to be shared in a ledger that lacks them.
 	ledgerFile = "group-slots"
-	// reserveFile keeps room to store the slots. Only they can free a full disk, by letting go of WAL.
-	reserveFile = "reserve"
-	reserveSize = 512 << 10
 )
 
 // CreateFile comes before a new log, so that from then on a missing file is damage.
@@ -31,7 +25,7 @@ func (t *Table) CreateFile() error {
 	if err := disk.WriteRecord(t.store.Dir, slotsFile, heirs); err != nil {
 		return err
 	}
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	t.stored = heirs
 	for _, r := range heirs {
@@ -105,37 +99,14 @@ func (t *Table) loadLedger() (found bool, err error) {
 type contents struct {
 	durable []record
 	ledger  *ledger
+	// room is what the reserve needs for them.
+	room int64
 }
 
-// Save stores the durable slots if they have changed. After a failed flush it fails for good.
-func (t *Table) Save() error {
-	t.saveMu.Lock()
-	defer t.saveMu.Unlock()
-	next, changed, err := t.snapshot()
-	if err != nil || !changed {
-		return err
-	}
-	err = t.write(next)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if disk.IsFailedSync(err) {
-		t.failed = err
-	}
-	if err != nil {
-		return err
-	}
-	t.stored = next.durable
-	if next.ledger != nil {
-		t.storedLedger = *next.ledger
-	}
-	return nil
-}
-
-func (t *Table) snapshot() (next contents, changed bool, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+// snapshot needs mu.
+func (t *Table) snapshot() (next contents) {
 	t.publish()
-	next.durable = []record{}
+	next.durable = make([]record, 0, len(t.slots))
 	for _, s := range t.sorted() {
 		if !s.temporary {
 			next.durable = append(next.durable, s.record)
@@ -144,48 +115,15 @@ func (t *Table) snapshot() (next contents, changed bool, err error) {
 	if !t.ledger.equal(t.storedLedger) {
 		next.ledger = new(t.ledger.clone())
 	}
-	return next, next.ledger != nil || !slices.Equal(next.durable, t.stored), t.failed
+	next.room = t.room(len(next.durable))
+	return next
 }
 
-func (c contents) writeTo(dir disk.FS) error {
+func (c contents) writeTo(reserve disk.Reserve) error {
 	if c.ledger != nil {
-		if err := disk.WriteRecord(dir, ledgerFile, c.ledger); err != nil {
+		if err := reserve.WriteRecord(ledgerFile, c.ledger); err != nil {
 			return err
 		}
 	}
-	return disk.WriteRecord(dir, slotsFile, c.durable)
-}
-
-// write needs saveMu.
-func (t *Table) write(next contents) error {
-	dir := t.store.Dir
-	err := next.writeTo(dir)
-	if disk.IsFull(err) {
-		if dir.Remove(reserveFile) != nil {
-			return err
-		}
-		t.hasReserve = false
-		return next.writeTo(dir)
-	}
-	if err == nil && !t.hasReserve { // tried again with each write until there is room
-		t.hasReserve = disk.WriteFile(dir, reserveFile, make([]byte, reserveSize)) == nil
-	}
-	return err
-}
-
-// saveOrUndo stores a change and tells the group. It calls undo, under mu, if the change cannot be stored.
-func (t *Table) saveOrUndo(undo func()) error {
-	err := t.Save()
-	if err == nil {
-		t.links.sync()
-		return nil
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	undo()
-	code := pgerrcode.IOError
-	if disk.IsFull(err) {
-		code = pgerrcode.DiskFull
-	}
-	return pgserver.Errorf(code, "cannot store replication slots: %v", err)
+	return reserve.WriteRecord(slotsFile, c.durable)
 }

@@ -22,7 +22,7 @@ func (t *Table) KeepForMember(log *store.Log, name string) error {
 }
 
 func (t *Table) markForMember(name string) (exists bool) {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	s := t.slots[name]
 	if s != nil && !s.ForMember && !s.Invalidated {
@@ -34,7 +34,7 @@ func (t *Table) markForMember(name string) (exists bool) {
 
 // IdleMemberSlots returns the marked slots that have no client on any proxy.
 func (t *Table) IdleMemberSlots() (names []string) {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	for name, s := range t.slots {
 		if s.ForMember && s.owner == 0 && s.activeOn == "" {

@@ -22,7 +22,7 @@ func (t *Table) eachRecord(visit func(*record)) {
 // a crash. The upstream is thus never told more than a restarted proxy knows, and
 // a restart never has to move the upstream's xmin back.
 func (t *Table) EachXmins(visit func(xmins Xmins, name string)) {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	t.eachRecord(func(r *record) { visit(r.Xmins, r.Name) })
 }
@@ -30,7 +30,7 @@ func (t *Table) EachXmins(visit func(xmins Xmins, name string)) {
 // WithNeeded lowers a position to what any slot needs, now or after a crash,
 // and calls use with it while no slot can move.
 func (t *Table) WithNeeded(needed wal.LSN, use func(wal.LSN)) {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	t.eachRecord(func(r *record) {
 		if r.Restart != 0 {
@@ -56,6 +56,7 @@ func (s *slot) invalidate() {
 	s.Restart = 0
 	s.Invalidated = true
 	s.Xmins = Xmins{}
+	s.hasClientsXmins.Store(false)
 	s.news = news{}
 }
 
@@ -77,7 +78,7 @@ func (t *Table) ExpireXmins() []string {
 
 // cutBack moves slots beyond a fork back to it.
 func (t *Table) cutBack(fork wal.LSN) {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	for _, s := range t.slots {
 		s.Restart = min(s.Restart, fork)

@@ -1,6 +1,7 @@
 // Package slots is the proxy's physical replication slots, and their file.
 //
-// Creating and dropping a slot are durable at once. Positions are stored
+// Creating and dropping a slot are durable at once, in writes that a crowd shares
+// (save.go) and that a full disk does not stop (reserve.go). Positions are stored
 // lazily, so retention and feedback go by the stored slots as well as the live ones.
 //
 // In a group, every proxy has a copy of each durable slot. The proxies exchange
@@ -14,11 +15,13 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgerrcode"
 	"go.uber.org/zap"
 
+	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/internal/wal"
@@ -49,6 +52,10 @@ type slot struct {
 	freed     chan struct{} // closed when the owner lets go
 	news      news
 	activeOn  string // another proxy on which it has a client
+
+	report report // guarded by inbox.mu
+	// hasClientsXmins is set while Xmins are what the slot's client last said.
+	hasClientsXmins atomic.Bool
 }
 
 // free needs Table.mu.
@@ -56,6 +63,7 @@ func (s *slot) free() {
 	if s.owner != 0 {
 		close(s.freed)
 		s.owner = 0
+		s.hasClientsXmins.Store(false)
 		s.IdleSince = time.Now()
 	}
 }
@@ -75,13 +83,19 @@ type Table struct {
 	markAsked func()
 
 	// saveMu is held to write the file, and is taken before mu.
-	saveMu     sync.Mutex
-	hasReserve bool
+	saveMu  sync.Mutex
+	reserve disk.Reserve
+	noRoom  atomic.Pointer[error] // why the reserve is short
 
-	mu     sync.Mutex
-	slots  map[string]*slot
-	stored []record
-	failed error // a failed flush
+	inbox inbox
+
+	mu    sync.Mutex // taken by lock
+	slots map[string]*slot
+	// temporaries has the temporary slots of each owner, so that a connection's end need not look at the rest.
+	temporaries map[uint32][]*slot
+	stored      []record
+	waiting     *batch // or nil
+	failed      error  // a failed flush
 
 	ledger, storedLedger ledger
 	serial               uint64
@@ -100,6 +114,9 @@ func New(live *settings.Live, dataDir *store.Store) *Table {
 		slots:    map[string]*slot{},
 		ledger:   newLedger(),
 		peers:    map[*link]sender{},
+		reserve:  newReserve(dataDir.Dir),
+
+		temporaries: map[uint32][]*slot{},
 	}
 	t.markAsked = sync.OnceFunc(func() { close(t.asked) })
 	live.OnChange(t.reloaded.Wake)
@@ -134,10 +151,18 @@ func errActive(s *slot) error {
 
 // Add makes a slot that keeps WAL from restart, or none if that is zero.
 func (t *Table) Add(name string, restart wal.LSN) error {
-	if err := t.insert(&slot{record: record{Name: name, Restart: restart, IdleSince: time.Now()}}); err != nil {
+	if err := t.checkRoom(); err != nil && !t.has(name) {
 		return err
 	}
-	return t.saveOrUndo(func() { t.forget(name) })
+	return t.change(func() (undo func(), err error) {
+		s := &slot{record: record{Name: name, Restart: restart, IdleSince: time.Now()}}
+		return func() { t.forget(name) }, t.insert(s)
+	})
+}
+
+func (t *Table) has(name string) bool {
+	_, missing := t.Restart(name)
+	return missing == nil
 }
 
 // forget removes a durable slot from the group. It needs mu.
@@ -148,20 +173,21 @@ func (t *Table) forget(name string) {
 
 // AddTemporary is Add for a slot that lasts until DropTemporary of its owner.
 func (t *Table) AddTemporary(name string, restart wal.LSN, owner uint32) error {
-	return t.insert(&slot{
-		record:    record{Name: name, Restart: restart},
-		temporary: true,
-		owner:     owner,
-		freed:     make(chan struct{}),
-	})
+	s := &slot{record: record{Name: name, Restart: restart}, temporary: true, owner: owner, freed: make(chan struct{})}
+	t.lock()
+	defer t.mu.Unlock()
+	if err := t.insert(s); err != nil {
+		return err
+	}
+	t.temporaries[owner] = append(t.temporaries[owner], s)
+	return nil
 }
 
+// insert needs mu.
 func (t *Table) insert(s *slot) error {
 	if err := protocol.CheckSlotName(s.Name); err != nil {
 		return err
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	if t.slots[s.Name] != nil {
 		return errExists(s.Name)
 	}
@@ -178,70 +204,84 @@ func (t *Table) isFull() bool { return len(t.slots) >= t.settings.Get().Slots.Ma
 // Drop removes a slot on behalf of a connection, or of none if by is zero. If
 // another has the slot, the error comes with a channel that closes when it is worth trying again.
 func (t *Table) Drop(name string, by uint32) (freed <-chan struct{}, err error) {
-	t.syncUnlessTemporary(name)
-	s, freed, err := t.remove(name, by)
-	if err != nil {
-		return freed, err
-	}
-	defer t.xminsChanged.Fire()
-	if s.temporary {
+	if t.dropOwnTemporary(name, by) {
 		return nil, nil
 	}
-	return nil, t.saveOrUndo(func() {
-		s.Shared = ""
-		t.slots[name] = s
+	t.links.sync() // to find out whether the slot has a client on another proxy
+	wasRemoved := false
+	err = t.change(func() (undo func(), err error) {
+		s := t.slots[name]
+		if freed, err = checkDrop(s, name, by); err != nil {
+			return nil, err
+		}
+		t.forget(name)
+		s.free()
+		wasRemoved = true
+		return func() { t.restore(s) }, nil
 	})
+	if wasRemoved {
+		t.xminsChanged.Fire()
+	}
+	return freed, err
 }
 
-// syncUnlessTemporary finds out whether the slot has a client on another proxy.
-func (t *Table) syncUnlessTemporary(name string) {
-	t.mu.Lock()
-	isTemporary := t.slots[name] != nil && t.slots[name].temporary
-	t.mu.Unlock()
-	if !isTemporary {
-		t.links.sync()
-	}
-}
-
-func (t *Table) remove(name string, by uint32) (removed *slot, freed <-chan struct{}, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	s := t.slots[name]
-	if s == nil {
-		return nil, nil, errMissing(name)
-	}
-	if s.owner != 0 && s.owner != by {
-		return nil, s.freed, errActive(s)
-	}
-	if s.activeOn != "" {
+// checkDrop needs mu. The slot is nil if there is none.
+func checkDrop(s *slot, name string, by uint32) (freed <-chan struct{}, err error) {
+	switch {
+	case s == nil:
+		return nil, errMissing(name)
+	case s.owner != 0 && s.owner != by:
+		return s.freed, errActive(s)
+	case s.activeOn != "":
 		later := make(chan struct{})
 		time.AfterFunc(exchangeInterval, func() { close(later) })
-		return nil, later, errActive(s)
+		return later, errActive(s)
 	}
-	if s.temporary {
-		delete(t.slots, name)
-	} else {
-		t.forget(name)
-	}
-	s.free()
-	return s, nil, nil
+	return nil, nil
+}
+
+// restore undoes a drop. It needs mu.
+func (t *Table) restore(s *slot) {
+	s.Shared = ""
+	t.slots[s.Name] = s
+}
+
+func (t *Table) dropOwnTemporary(name string, owner uint32) (dropped bool) {
+	return t.dropTemporaries(owner, func(s *slot) bool { return s.Name == name })
 }
 
 // DropTemporary removes a connection's temporary slots.
 func (t *Table) DropTemporary(owner uint32) {
-	t.alter(func(s *slot) bool {
-		if !s.temporary || s.owner != owner {
-			return false
+	t.dropTemporaries(owner, func(*slot) bool { return true })
+}
+
+func (t *Table) dropTemporaries(owner uint32, chosen func(*slot) bool) (dropped bool) {
+	t.lock()
+	var kept []*slot
+	for _, s := range t.temporaries[owner] {
+		if !chosen(s) {
+			kept = append(kept, s)
+			continue
 		}
+		dropped = true
 		s.free()
-		delete(t.slots, s.Name)
-		return true
-	})
+		if t.slots[s.Name] == s { // a drop that was undone may have taken the name back
+			delete(t.slots, s.Name)
+		}
+	}
+	if t.temporaries[owner] = kept; kept == nil {
+		delete(t.temporaries, owner)
+	}
+	t.mu.Unlock()
+	if dropped {
+		t.xminsChanged.Fire()
+	}
+	return dropped
 }
 
 // alter offers each slot to change, under mu. It announces those that it took, and returns their names.
 func (t *Table) alter(change func(*slot) (changed bool)) (names []string) {
-	t.mu.Lock()
+	t.lock()
 	for _, s := range t.slots {
 		if change(s) {
 			names = append(names, s.Name)
@@ -256,7 +296,7 @@ func (t *Table) alter(change func(*slot) (changed bool)) (names []string) {
 
 // Restart returns where a slot keeps WAL from, which may be zero. It fails if there is no such slot.
 func (t *Table) Restart(name string) (wal.LSN, error) {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	s := t.slots[name]
 	if s == nil {
@@ -267,7 +307,7 @@ func (t *Table) Restart(name string) (wal.LSN, error) {
 
 // InUseBy reports whether a connection has any slot.
 func (t *Table) InUseBy(owner uint32) bool {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	for _, s := range t.slots {
 		if s.owner == owner {
@@ -279,7 +319,7 @@ func (t *Table) InUseBy(owner uint32) bool {
 
 // Status lists the slots by name.
 func (t *Table) Status() []status.Slot {
-	t.mu.Lock()
+	t.lock()
 	defer t.mu.Unlock()
 	list := []status.Slot{}
 	for _, s := range t.sorted() {
