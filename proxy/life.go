@@ -95,7 +95,7 @@ func newLife(s *Server) *life {
 		Status:   l.status,
 		Reload:   l.reload,
 		Knock:    l.follower.Knock,
-		IsAdmin:  l.isAdmin,
+		Sessions: l.front.Sessions,
 
 		FreshStatus: l.freshStatus,
 		StartAgain:  l.startAgain,

@@ -99,9 +99,10 @@ func (s *Server) serve(ctx context.Context) error {
 	return group.Wait()
 }
 
-// Reload reads the config file again, logs the outcome, and drops no
-// connection. Keys that need a restart keep their running values, and after an
-// error nothing has changed. It may be called at any time.
+// Reload reads the config file again, logs the outcome, and ends only the
+// sessions whose user is gone or has lost the right to them. Keys that need a
+// restart keep their running values, and after an error nothing has changed.
+// It may be called at any time.
 func (s *Server) Reload() error {
 	_, err := s.reload()
 	return err
@@ -111,9 +112,4 @@ func (s *Server) reload() (restartKeys []string, err error) {
 	s.wiring.Lock()
 	defer s.wiring.Unlock()
 	return s.daemon.Reload(s.settings.Apply)
-}
-
-func (s *Server) isAdmin(name string) bool {
-	user, _ := s.front.User(name)
-	return user.Admin
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/walproxy/walproxy/internal/consoleclient"
 	"github.com/walproxy/walproxy/internal/handover/plan"
 	"github.com/walproxy/walproxy/internal/lineage"
+	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -133,7 +134,8 @@ type defection struct{ error }
 func (p *proxy) clientsNamed(ctx context.Context, name string) (count int, err error) {
 	rows, err := p.run(ctx, "SHOW CLIENTS")
 	for _, row := range rows {
-		if row["application_name"] == name {
+		streams := row["state"] == status.CatchUp || row["state"] == status.Streaming
+		if streams && row["application_name"] == name {
 			count++
 		}
 	}

@@ -29,6 +29,8 @@ type Conn struct {
 	// Local is set for clients of ServeLocal.
 	Local bool
 
+	session
+
 	netConn   net.Conn
 	records   *recordWriter // beneath netConn's TLS, or nil
 	version   uint32

@@ -62,7 +62,7 @@ func (c *Conn) ServeQueries(ctx context.Context, run func(ctx context.Context, t
 	defer context.AfterFunc(ctx, c.InterruptReceive)()
 	for ctx.Err() == nil {
 		message, err := c.Receive()
-		if err != nil && ctx.Err() != nil {
+		if ctx.Err() != nil {
 			return ErrShutdown
 		}
 		if err != nil {
@@ -95,7 +95,7 @@ func (c *Conn) runQuery(ctx context.Context, text string, run func(context.Conte
 	if IsHangUp(err) {
 		return err
 	}
-	if ctx.Err() != nil {
+	if err != nil && ctx.Err() != nil { // a command that succeeded is answered in full, though it ended its own session
 		return ErrShutdown
 	}
 	if err != nil {
@@ -114,6 +114,8 @@ func (c *Conn) Goodbye(ctx context.Context, err error) {
 		if !end.silent {
 			c.Fatal(err)
 		}
+	case IsHangUp(context.Cause(ctx)):
+		c.Fatal(context.Cause(ctx))
 	case ctx.Err() != nil:
 		c.Fatal(ErrShutdown)
 	case err != nil:

@@ -1,5 +1,6 @@
 // Package pgserver is the server side of PostgreSQL's connection start-up:
-// TLS, protocol negotiation, authentication, limits and cancel requests.
+// TLS, protocol negotiation, authentication, limits and cancel requests. It also
+// keeps the list of all sessions.
 //
 // Each accepted socket gets one goroutine, which logs the client in and then
 // runs the handler. By then the client has AuthenticationOk, and the handler
@@ -19,7 +20,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/backoff"
-	"github.com/walproxy/walproxy/internal/config"
 )
 
 const (
@@ -59,7 +59,8 @@ func New(log *zap.Logger, policy *Policy) *Server {
 	return s
 }
 
-// SetPolicy applies policy to future logins. Running connections stay.
+// SetPolicy applies policy to future logins. It ends the sessions whose user it
+// lacks, or leaves without the Right that they require. The rest stay.
 func (s *Server) SetPolicy(policy *Policy) {
 	if policy.limits.MaxConnections > s.maxSockets {
 		s.log.Warn("the limit on open files allows fewer clients than limits.max_connections; "+
@@ -67,12 +68,9 @@ func (s *Server) SetPolicy(policy *Policy) {
 			zap.Int("clients", s.maxSockets))
 	}
 	s.policy.Store(policy)
-}
-
-// User looks a user up in the current policy.
-func (s *Server) User(name string) (config.User, bool) {
-	account, ok := s.policy.Load().accounts[name]
-	return account.user, ok
+	for _, c := range s.Sessions() {
+		c.review()
+	}
 }
 
 // Stats returns the current counts.
@@ -131,10 +129,13 @@ func (s *Server) serve(
 	}
 }
 
-// run takes a connection from its first byte to its end. When ctx ends, a login
-// is cut off at once, and a handler has goodbyeTime to tell its client why.
+// run takes a connection from its first byte to its end. When ctx or the session ends,
+// a login is cut off at once, and a handler has goodbyeTime to tell its client why.
 func (s *Server) run(ctx context.Context, l *login, handle func(context.Context, *Conn)) {
 	c := l.conn
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	c.session = session{server: s, since: time.Now(), cancel: cancel, gone: make(chan struct{})}
 	socket := l.conn.netConn
 	closeSocket := func() { _ = socket.Close() }
 	defer func() {
@@ -145,6 +146,7 @@ func (s *Server) run(ctx context.Context, l *login, handle func(context.Context,
 		}
 		s.registry.remove(c)
 		l.leave()
+		close(c.gone)
 		// TLS waits to write its closing alert, even to a client that has stopped reading.
 		timer := time.AfterFunc(goodbyeTime, closeSocket)
 		_ = c.netConn.Close()
@@ -162,8 +164,14 @@ func (s *Server) run(ctx context.Context, l *login, handle func(context.Context,
 	}
 
 	stopEvicting := context.AfterFunc(ctx, func() { time.AfterFunc(goodbyeTime, closeSocket) })
-	handlerCtx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	handlerCtx, stopHandler := context.WithCancel(ctx)
+	defer stopHandler()
 	defer stopEvicting()
+	c.review() // the policy may have changed during the login
+	if ctx.Err() != nil {
+		c.Goodbye(ctx, nil)
+		return
+	}
 	handle(handlerCtx, c)
+	c.cancelLeftovers()
 }

@@ -116,19 +116,6 @@ func TestIDsWrapAroundLiveOnes(t *testing.T) {
 	}
 }
 
-func TestReloadKeepsConnections(t *testing.T) {
-	f := start(t, alice(), describe)
-	client := must(f.connect(""))
-	f.SetPolicy(must(NewPolicy(config.Access{Users: []config.User{{Name: "bob", Password: password}}})))
-	_, err := f.connect("")
-	wantCode(t, err, "28P01", "alice")
-	who(t, must(f.connect("user=bob")))
-	who(t, client)
-	if _, ok := f.User("alice"); ok {
-		t.Error("alice outlived the reload")
-	}
-}
-
 func TestShutdown(t *testing.T) {
 	var returned atomic.Int32
 	f := start(t, alice(), func(ctx context.Context, c *Conn) {

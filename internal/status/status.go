@@ -37,6 +37,16 @@ const (
 	Resting      = "resting"
 )
 
+// The states of a client, besides Streaming. The document has only the clients
+// that stream or catch up, and SHOW CLIENTS has all.
+const (
+	CatchUp     = "catchup"
+	Idle        = "idle"
+	Backup      = "backup"
+	Console     = "console"
+	PassThrough = "passthrough"
+)
+
 // Proxy is the whole document. A position that does not exist is 0/0.
 type Proxy struct {
 	// Problems is all that is wrong, here and in the group. Health is the verdict on the group.

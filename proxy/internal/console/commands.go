@@ -26,7 +26,7 @@ type command struct {
 type action func(ctx context.Context, arguments []string) (table, error)
 
 // commands is every command, in the order of SHOW HELP. lingering ends with the next one.
-func (c *Console) commands(lingering context.Context) []command {
+func (c *Console) commands(lingering context.Context, asker *pgserver.Conn) []command {
 	return []command{
 		{"ADVANCE SLOT", "name [lsn]", c.advanceSlot,
 			"Move an idle slot forward to a position, or to the end of confirmed WAL"},
@@ -34,8 +34,8 @@ func (c *Console) commands(lingering context.Context) []command {
 			"Make a slot that keeps WAL from a position, or from the current segment"},
 		{"DIGEST", "from_lsn to_lsn", c.withLog(c.digest),
 			"Sum up a range of WAL; for walproxy handover"},
-		{"DISCONNECT", "client", c.disconnect,
-			"End the stream with this id, or else every one with this application_name"},
+		{"DISCONNECT", "client", c.disconnect(asker),
+			"End the session with this id, or else every one with this application_name"},
 		{"DROP SLOT", "name", c.dropSlot,
 			"Remove an idle slot"},
 		{"FENCE", "timeline [ballot]", c.withLog(c.fence),
@@ -57,7 +57,7 @@ func (c *Console) commands(lingering context.Context) []command {
 		{"SHARE SLOTS", "slots", c.withLog(c.shareSlots),
 			"Merge another proxy's slots with these, and return them; for the proxies of a group"},
 		{"SHOW CLIENTS", "", view(c.showClients),
-			"The clients that are streaming"},
+			"Every session: those that stream, and then the rest"},
 		{"SHOW CONFIG", "", view(c.showConfig),
 			"Every setting in force, without secrets"},
 		{"SHOW FENCE", "", c.withLog(c.showFence),
@@ -127,12 +127,13 @@ func parsePosition(text string) (wal.LSN, error) {
 	return at, nil
 }
 
-func (c *Console) reload(context.Context, []string) (table, error) {
+func (c *Console) reload(ctx context.Context, _ []string) (table, error) {
 	keys, err := c.Reload()
 	if err != nil {
 		return table{}, &pgserver.Error{
 			Code: pgerrcode.ConfigFileError, Message: err.Error(), Hint: "Nothing has changed.",
 		}
 	}
+	_ = awaitEnds(ctx, c.Sessions()) // the reload stands, even if it has ended this session too
 	return tabulate(keys, func(key string) record { return record{{"needs_restart", key}} }), nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"go.uber.org/zap"
 
+	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/consoleproto"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/status"
@@ -43,17 +44,18 @@ type Console struct {
 	StartAgain func(context.Context) (outcome string, err error)
 	// Knock is follow.Follower's.
 	Knock func(lingering context.Context, name string) (admitted int)
-	// IsAdmin looks a user up in the configuration in force.
-	IsAdmin func(user string) bool
+	// Sessions is pgserver.Server's.
+	Sessions func() []*pgserver.Conn
 }
 
 // Serve serves a client that has logged in, until it leaves. It returns what the client should be told last.
 func (c *Console) Serve(ctx context.Context, conn *pgserver.Conn) error {
-	user := conn.User.Name
 	if !conn.User.Admin {
 		return pgserver.Errorf(pgerrcode.InsufficientPrivilege,
-			"permission denied for the console: user %q does not have admin: true", user)
+			"permission denied for the console: user %q does not have admin: true", conn.User.Name)
 	}
+	conn.Require(staysAdmin)
+	conn.SetActivity(status.Console)
 	if err := conn.Ready(c.parameters()); err != nil {
 		return pgserver.SendFailed(err)
 	}
@@ -65,15 +67,18 @@ func (c *Console) Serve(ctx context.Context, conn *pgserver.Conn) error {
 		endLingering()
 		lingering, cancel := context.WithTimeout(ctx, longestLingering)
 		endLingering = cancel
-		if !conn.Local && !c.IsAdmin(user) {
-			return pgserver.HangUp(pgserver.Errorf(pgerrcode.InsufficientPrivilege,
-				"user %q is no longer an admin", user))
-		}
 		if c.Store.IsClosed() {
 			return pgserver.HangUp(pgserver.Errorf(pgerrcode.AdminShutdown, "the proxy has started again: reconnect"))
 		}
-		return runCommand(query, conn, c.commands(lingering), text)
+		return runCommand(query, conn, c.commands(lingering, conn), text)
 	})
+}
+
+func staysAdmin(user config.User) error {
+	if !user.Admin {
+		return pgserver.Errorf(pgerrcode.InsufficientPrivilege, "user %q is no longer an admin", user.Name)
+	}
+	return nil
 }
 
 func (c *Console) parameters() map[string]string {

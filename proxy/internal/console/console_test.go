@@ -6,10 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/jackc/pgerrcode"
-
 	"github.com/walproxy/walproxy/internal/consoleclient"
-	"github.com/walproxy/walproxy/internal/pgclient"
+	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/proxy/internal/fanout"
 	"github.com/walproxy/walproxy/proxy/internal/slots"
@@ -26,7 +24,7 @@ func newConsole(f *fixture.Fixture) *Console {
 		Logger:   f.Logger,
 		Ready:    func() error { return nil },
 		Status:   func() status.Proxy { return status.Proxy{Slots: table.Status()} },
-		IsAdmin:  func(string) bool { return true },
+		Sessions: func() []*pgserver.Conn { return nil },
 	}
 }
 
@@ -38,7 +36,7 @@ func dial(t *testing.T, f *fixture.Fixture, c *Console) *consoleclient.Client {
 }
 
 func TestTheTableIsInOrderAndEachCommandCanBeFound(t *testing.T) {
-	commands := new(Console).commands(t.Context())
+	commands := new(Console).commands(t.Context(), nil)
 	if !slices.IsSortedFunc(commands, func(a, b command) int { return strings.Compare(a.name, b.name) }) {
 		t.Error("the commands are out of order")
 	}
@@ -84,16 +82,6 @@ func TestAnEditReturnsTheSlotsRow(t *testing.T) {
 	row := rows[0]
 	if row["name"] != "a" || row["restart_lsn"] != "0/100000" || row["xmin"] != "500" || row["catalog_xmin"] != "" {
 		t.Errorf("got %v", row)
-	}
-}
-
-func TestAUserWhoIsNoLongerAnAdminIsSentAway(t *testing.T) {
-	f := fixture.New(t)
-	c := newConsole(f)
-	c.IsAdmin = func(string) bool { return false }
-	_, err := dial(t, f, c).Run(t.Context(), "SHOW HELP")
-	if !pgclient.HasCode(err, pgerrcode.InsufficientPrivilege) {
-		t.Errorf("got %v", err)
 	}
 }
 

@@ -2,55 +2,59 @@ package console
 
 import (
 	"context"
-	"slices"
 	"strconv"
-	"time"
 
 	"github.com/jackc/pgerrcode"
 
-	"github.com/walproxy/walproxy/internal/backoff"
 	"github.com/walproxy/walproxy/internal/consoleproto"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/status"
-	"github.com/walproxy/walproxy/proxy/internal/fanout"
 )
 
 // disconnect returns only once the clients are gone, which lets a script go on to drop their slots.
-func (c *Console) disconnect(ctx context.Context, arguments []string) (table, error) {
-	chosen := chooseClients(c.Clients.All(), arguments[0])
-	if len(chosen) == 0 {
-		return table{}, &pgserver.Error{
-			Code:    pgerrcode.UndefinedObject,
-			Message: "no client has the id or application_name " + consoleproto.Quote(arguments[0]),
-			Hint:    "SHOW CLIENTS lists them.",
-		}
-	}
-	var ended []status.Client
-	for _, client := range chosen {
-		ended = append(ended, client.Status())
-		client.Logger.Warn("disconnecting a client: an admin asked for it")
-		client.Disconnect(pgserver.ErrShutdown)
-	}
-	for _, client := range chosen {
-		for slices.Contains(c.Clients.All(), client) || c.Slots.InUseBy(client.Conn.ID) {
-			if !backoff.Sleep(ctx, 5*time.Millisecond) {
-				return table{}, context.Cause(ctx)
+func (c *Console) disconnect(asker *pgserver.Conn) action {
+	return func(ctx context.Context, arguments []string) (table, error) {
+		chosen := chooseSessions(c.Sessions(), arguments[0], asker)
+		if len(chosen) == 0 {
+			return table{}, &pgserver.Error{
+				Code:    pgerrcode.UndefinedObject,
+				Message: "no client has the id or application_name " + consoleproto.Quote(arguments[0]),
+				Hint:    "SHOW CLIENTS lists them.",
 			}
 		}
+		var ended []status.Client
+		for _, conn := range chosen {
+			ended = append(ended, sessionStatus(conn))
+			conn.End(pgserver.ErrShutdown)
+		}
+		if err := awaitEnds(ctx, chosen); err != nil {
+			return table{}, err
+		}
+		return tabulate(ended, func(c status.Client) record {
+			return record{{"id", c.ID}, {"application_name", c.ApplicationName}, {"address", c.Address}}
+		}), nil
 	}
-	return tabulate(ended, func(c status.Client) record {
-		return record{{"id", c.ID}, {"application_name", c.ApplicationName}, {"address", c.Address}}
-	}), nil
 }
 
-func chooseClients(all []*fanout.Client, idOrName string) (named []*fanout.Client) {
-	for _, client := range all {
-		if strconv.FormatUint(uint64(client.Conn.ID), 10) == idOrName {
-			return []*fanout.Client{client}
+// chooseSessions takes the asker only by its id, since every psql has the same name.
+func chooseSessions(all []*pgserver.Conn, idOrName string, asker *pgserver.Conn) (named []*pgserver.Conn) {
+	for _, conn := range all {
+		if strconv.FormatUint(uint64(conn.ID), 10) == idOrName {
+			return []*pgserver.Conn{conn}
 		}
-		if client.Conn.ApplicationName() == idOrName {
-			named = append(named, client)
+		if conn.ApplicationName() == idOrName && conn != asker {
+			named = append(named, conn)
 		}
 	}
 	return named
+}
+
+// awaitEnds waits for those of the sessions that are being ended.
+func awaitEnds(ctx context.Context, sessions []*pgserver.Conn) error {
+	for _, conn := range sessions {
+		if err := conn.AwaitEnd(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -9,10 +9,37 @@ import (
 
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/iostat"
+	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/status"
 )
 
-func (c *Console) showClients() table { return tabulate(c.Status().Clients, describeClient) }
+// showClients lists the streams, as /status has them, and then every other session.
+func (c *Console) showClients() table {
+	clients := c.Status().Clients
+	streams := map[uint32]bool{}
+	for _, client := range clients {
+		streams[client.ID] = true
+	}
+	for _, conn := range c.Sessions() {
+		if !streams[conn.ID] {
+			clients = append(clients, sessionStatus(conn))
+		}
+	}
+	return tabulate(clients, describeClient)
+}
+
+// sessionStatus describes a session apart from any stream.
+func sessionStatus(conn *pgserver.Conn) status.Client {
+	return status.Client{
+		ID:              conn.ID,
+		ApplicationName: conn.ApplicationName(),
+		User:            conn.User.Name,
+		Address:         conn.Address(),
+		TLS:             conn.Encrypted(),
+		Since:           conn.Since(),
+		State:           cmp.Or(conn.Activity(), status.Idle),
+	}
+}
 
 func describeClient(c status.Client) record {
 	flushBytes, flushSeconds := lagCells(c.FlushLag)
@@ -28,7 +55,7 @@ func describeClient(c status.Client) record {
 		{"synchronous", c.Synchronous},
 		{"early", c.Early},
 		{"slot", c.Slot},
-		{"timeline", c.Timeline},
+		{"timeline", nullable{c.Timeline, c.Timeline == 0}},
 		{"sent_lsn", c.Sent},
 		{"write_lsn", c.Write},
 		{"flush_lsn", c.Flush},
@@ -117,7 +144,7 @@ func (c *Console) showConfig() table {
 }
 
 func (c *Console) showHelp() table {
-	return tabulate(c.commands(context.Background()), func(c command) record {
+	return tabulate(c.commands(context.Background(), nil), func(c command) record {
 		return record{{"command", strings.TrimSpace(c.name + " " + c.arguments)}, {"description", c.help}}
 	})
 }
