@@ -10,6 +10,13 @@ import (
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
+func slowBackup(bed *testbed.Bed) string {
+	if bed.Version() < 15 {
+		return "BASE_BACKUP FAST MAX_RATE 1024"
+	}
+	return "BASE_BACKUP (CHECKPOINT 'fast', MAX_RATE 1024)"
+}
+
 func TestBaseBackupIsRelayed(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", smallSegments)
@@ -29,11 +36,7 @@ func TestBaseBackupIsRelayed(t *testing.T) {
 
 	// A client that leaves halfway must not leave a backup running upstream.
 	const backups = "select count(*) from pg_stat_progress_basebackup"
-	slowBackup := "BASE_BACKUP (CHECKPOINT 'fast', MAX_RATE 1024)"
-	if bed.Version() < 15 {
-		slowBackup = "BASE_BACKUP FAST MAX_RATE 1024"
-	}
-	p.proxied.Send(&pgproto3.Query{String: slowBackup})
+	p.proxied.Send(&pgproto3.Query{String: slowBackup(bed)})
 	primary.WaitFor("select (" + backups + ") = 1")
 	p.proxied.Close()
 	primary.WaitFor("select (" + backups + ") = 0")
@@ -62,4 +65,49 @@ func TestIncrementalBackupIsRelayed(t *testing.T) {
 
 	bed.Run("pg_combinebackup", "--no-sync", "--output", bed.Path("combined"), full, increment)
 	requireSameData(bed, primary, bed.Standby("standby", proxy, testbed.Data(bed.Path("combined"))))
+}
+
+func TestBaseBackupOfAStandbyStartsBeforeTheLog(t *testing.T) {
+	bed := parallelBed(t)
+	// Without a checkpoint, the standby makes no restartpoint.
+	noCheckpoint := testbed.SetAll(testbed.Settings{"max_wal_size": "1GB", "checkpoint_timeout": "1h"})
+	primary := bed.Primary("primary", smallSegments, noCheckpoint)
+	source := bed.Standby("source", primary, noCheckpoint)
+	start := primary.LSN("select redo_lsn from pg_control_checkpoint()")
+	keepLittle := testbed.Set("buffer.keep_size", "1MB")
+	near := bed.Proxy("near", source, keepLittle)
+	far := bed.Proxy("far", near, keepLittle)
+	primary.SQL("insert into t select generate_series(1, 1000)")
+	end := primary.WriteWAL(16)
+	source.CatchUp(primary)
+	for _, proxy := range []*testbed.Proxy{near, far} {
+		proxy.WaitFor("pruning", func(s testbed.Status) bool { return s.Oldest.LSN > end-3*mb })
+	}
+	requireError(bed, bed.Connect(near).Stream(start).ReadReply().Error, "58P01", "already been removed")
+
+	// Through the far proxy, this takes both. With no WAL of its own, a restored server asks for the same.
+	for method, proxy := range map[string]*testbed.Proxy{"stream": far, "fetch": near, "none": near} {
+		backup := bed.BaseBackup(method, proxy, testbed.Args("--wal-method", method))
+		requireMatch(bed, string(readFile(bed, backup, "backup_label")), "^START WAL LOCATION: "+start.String())
+		if method != "none" {
+			bed.Run("pg_verifybackup", backup)
+		}
+		restored := bed.Standby(method, proxy, testbed.Data(backup))
+		requireSameData(bed, primary, restored)
+		restored.Kill()
+	}
+
+	// A client may stall for longer than the upstream waits, and meanwhile a slot there keeps its WAL.
+	const slots = "(select count(*) from pg_replication_slots where slot_name like 'walproxy_backup_%')"
+	source.WaitFor("select " + slots + " = 0")
+	stalled := bed.Connect(near).Stream(start)
+	source.WaitFor("select " + slots + " = 1")
+	source.Set("wal_sender_timeout", "1s")
+	source.WaitFor("select " + slots + " = 0")
+	source.Set("wal_sender_timeout", "1min")
+	stalled.ReadTo(end)
+	source.WaitFor("select " + slots + " = 0")
+
+	source.Stop()
+	requireError(bed, bed.Connect(near).Stream(start).ReadReply().Error, "58P01", "already been removed")
 }

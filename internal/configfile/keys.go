@@ -62,7 +62,7 @@ func display(value reflect.Value) string {
 		}
 		return strings.Join(items, ", ")
 	case value.Type() == reflect.TypeFor[time.Duration]():
-		return formatDuration(time.Duration(value.Int()))
+		return FormatDuration(time.Duration(value.Int()))
 	default:
 		return fmt.Sprint(value.Interface())
 	}

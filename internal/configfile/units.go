@@ -95,8 +95,8 @@ func scale(number string, unit int64) (int64, error) {
 	return int64(n), nil
 }
 
-// formatDuration uses the largest of PostgreSQL's units that divides d.
-func formatDuration(d time.Duration) string {
+// FormatDuration uses the largest of PostgreSQL's units that divides d.
+func FormatDuration(d time.Duration) string {
 	if d == 0 {
 		return "0"
 	}

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"strings"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/pgserver"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
@@ -21,7 +19,7 @@ func (s *session) run(ctx context.Context, command protocol.Command, text string
 	case protocol.IdentifySystem:
 		return s.identifySystem()
 	case protocol.Show:
-		return s.show(command.Name)
+		return s.show(ctx, command.Name)
 	case protocol.TimelineHistory:
 		return s.timelineHistory(command.Timeline)
 	case protocol.StartReplication:
@@ -59,21 +57,6 @@ func (s *session) identifySystem() error {
 	}
 	columns := []pgserver.Column{pgserver.Text("systemid"), timeline, pgserver.Text("xlogpos"), pgserver.Text("dbname")}
 	return s.sendRow(protocol.IdentifySystem, columns, s.log.Layout().SystemID, state.Timeline, end, nil)
-}
-
-func (s *session) show(name string) error {
-	derived := map[string]string{
-		"transaction_read_only": s.parameters["default_transaction_read_only"],
-		ballot.Setting:          s.log.State().Standing.Followed.String(), // for the next proxy of a chain
-	}
-	for _, values := range []map[string]string{s.Store.Cluster().Settings, s.parameters, derived} {
-		for known, value := range values {
-			if strings.EqualFold(known, name) {
-				return s.sendRow(protocol.Show, []pgserver.Column{pgserver.Text(known)}, value)
-			}
-		}
-	}
-	return pgserver.Errorf(pgerrcode.UndefinedObject, "unrecognized configuration parameter %q", name)
 }
 
 func (s *session) timelineHistory(timeline uint32) error {

@@ -11,6 +11,8 @@ import (
 	"github.com/walproxy/walproxy/buffer"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/internal/status"
+	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/proxy/internal/settings"
 	"github.com/walproxy/walproxy/proxy/internal/store"
 )
@@ -18,12 +20,16 @@ import (
 // maxManifestPiece bounds one message of UPLOAD_MANIFEST. pg_basebackup sends 64 kB.
 const maxManifestPiece = 1 << 20
 
+// backupName is the application_name of the connections that serve base backups.
+const backupName = "walproxy backup"
+
 // relay is a session's own upstream connection, for the commands that need the
 // primary's files. It outlives a command, because an incremental backup must
 // follow its manifest on one connection.
 type relay struct {
 	settings *settings.Live
 	upstream Upstream
+	starts   *backupStarts
 	client   *pgserver.Conn
 	server   *pgclient.Conn // nil until needed
 }
@@ -35,38 +41,27 @@ func (r *relay) close() {
 	}
 }
 
-func (r *relay) dial(ctx context.Context) error {
-	host, err := r.upstream.CurrentHost(ctx)
-	if err != nil {
-		return err
-	}
-	params := map[string]string{"application_name": "walproxy backup"}
-	conn, err := pgclient.Dial(ctx, r.settings.Get().Conninfo(), host, params)
-	if err != nil {
-		return err
-	}
-	if err := r.upstream.CanFollow(ctx, conn); err != nil { // a backup of another history could not follow this proxy
-		conn.Close()
-		return err
-	}
-	r.server = conn
-	return nil
-}
-
-// run passes a command and its whole conversation through, unread.
+// run passes a command and its whole conversation through. It reads only where a backup starts.
 func (r *relay) run(ctx context.Context, log *store.Log, text string) error {
+	r.client.SetActivity(status.Backup)
+	defer r.client.SetActivity(status.Idle)
 	if r.server == nil {
-		if err := r.dial(ctx); err != nil {
-			return pgserver.Errorf(pgerrcode.ConnectionFailure,
-				"this command needs the upstream, which cannot be used: %v", err)
+		server, err := dialUpstream(ctx, r.upstream, r.settings.Get().Conninfo(), backupName)
+		if err != nil {
+			return needsUpstream(ctx, err)
 		}
+		r.server = server
 	}
 	// The backup's WAL starts at a checkpoint that may be long over before its client asks for it.
 	state := log.State()
 	pin := log.NewReader(buffer.ReaderOptions{Timeline: state.Timeline, Start: state.Confirmed})
 	defer pin.Close()
 
-	refusal, err := r.converse(ctx, text)
+	refusal, err := r.converse(ctx, text, func(start wal.LSN) {
+		if start < state.Confirmed {
+			r.starts.add(wal.Range{From: log.Layout().SegmentStart(start), To: state.Confirmed})
+		}
+	})
 	if err == nil {
 		return refusal
 	}
@@ -84,14 +79,22 @@ func (r *relay) run(ctx context.Context, log *store.Log, text string) error {
 }
 
 // converse returns the upstream's refusal, if any, or an error that broke the conversation off.
-func (r *relay) converse(ctx context.Context, text string) (refusal, err error) {
+// It calls noteStart before the client hears where a backup starts.
+func (r *relay) converse(ctx context.Context, text string, noteStart func(wal.LSN)) (refusal, err error) {
 	if err := r.sendUpstream(&pgproto3.Query{String: text}); err != nil {
 		return nil, err
 	}
+	hasStarted := false
 	for {
 		message, err := r.server.ReceiveMessage(ctx)
 		if err != nil {
 			return nil, err
+		}
+		if row, isRow := message.(*pgproto3.DataRow); isRow && !hasStarted && len(row.Values) > 0 {
+			hasStarted = true
+			if start, err := wal.ParseLSN(string(row.Values[0])); err == nil {
+				noteStart(start)
+			}
 		}
 		switch message := message.(type) {
 		case *pgproto3.ReadyForQuery:

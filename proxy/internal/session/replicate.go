@@ -36,6 +36,11 @@ func (s *session) startReplication(ctx context.Context, command protocol.Command
 	if err != nil {
 		return err
 	}
+	if s.backupStarts.has(request.Start) {
+		older := &fetch{session: s, timeline: request.Timeline}
+		defer older.close()
+		request.ReadOlder = func(p []byte, at wal.LSN) bool { return older.read(ctx, p, at) }
+	}
 	if hasWAL {
 		if err := s.Clients.Serve(ctx, request); err != nil {
 			s.detours.note(s.asker(), request.Start, err)

@@ -1,11 +1,12 @@
 // Package session serves the clients that take the proxy for PostgreSQL. It
-// answers replication commands itself, relays base backups to the upstream, and
-// passes SQL connections through.
+// answers replication commands itself, relays base backups and the SHOW of other
+// settings to the upstream, and passes SQL connections through.
 package session
 
 import (
 	"context"
 	"maps"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -42,7 +43,11 @@ type Handler struct {
 	Refusals Refusals
 	Status   func() status.Proxy
 
-	detours detours
+	detours      detours
+	backupStarts backupStarts
+	// showTurn is held by the one SHOW that is asking the upstream.
+	showTurn     chan struct{}
+	makeShowTurn sync.Once
 }
 
 // session is a client's physical replication connection. Its state belongs to
@@ -63,6 +68,8 @@ func (h *Handler) Serve(ctx context.Context, conn *pgserver.Conn, mode pgserver.
 	logger := h.Logger.With(zap.Uint32("client", conn.ID),
 		zap.String("application_name", conn.ApplicationName()), zap.String("address", conn.Address()))
 	if mode != pgserver.Physical {
+		conn.Require(keepsPassThrough(conn.User))
+		conn.SetActivity(status.PassThrough)
 		return h.passThrough(ctx, conn, mode, logger)
 	}
 	if err := h.Upstream.Ready(); err != nil {
@@ -78,7 +85,7 @@ func (h *Handler) Serve(ctx context.Context, conn *pgserver.Conn, mode pgserver.
 		return err
 	}
 	s := &session{Handler: h, conn: conn, log: log, logger: logger, timeout: timeout}
-	s.relay = relay{settings: h.Settings, upstream: h.Upstream, client: conn}
+	s.relay = relay{settings: h.Settings, upstream: h.Upstream, starts: &h.backupStarts, client: conn}
 	s.parameters = s.reportedParameters()
 	defer h.Slots.DropTemporary(conn.ID)
 	defer s.relay.close()

@@ -68,7 +68,7 @@ func TestARefusalHasItsSQLSTATEAndEndsOnlyTemporarySlots(t *testing.T) {
 	f.Must(conn.Exec(t.Context(), "CREATE_REPLICATION_SLOT lasting PHYSICAL").Close())
 	for command, code := range map[string]string{
 		"select 1":           pgerrcode.FeatureNotSupported,
-		"SHOW work_mem":      pgerrcode.UndefinedObject,
+		"SHOW work_mem":      pgerrcode.ConnectionFailure,
 		"TIMELINE_HISTORY 2": pgerrcode.UndefinedFile,
 		"CREATE_REPLICATION_SLOT lasting PHYSICAL":      pgerrcode.DuplicateObject,
 		"START_REPLICATION SLOT missing 0/100000":       pgerrcode.UndefinedObject,
