@@ -84,10 +84,10 @@ func (l *Log) settleFiles(at lsn) error {
 	if err := l.flushAndMark(); err != nil {
 		return err
 	}
-	if err := l.failIfSync(l.seal()); err != nil {
+	if err := finish(l.seal); err != nil {
 		return err
 	}
-	return l.failIfSync(l.prune())
+	return finish(l.prune)
 }
 
 // withPastLossesDone returns the losses, with those closed that have been set aside.

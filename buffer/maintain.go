@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/walproxy/walproxy/buffer/internal/format"
+	"github.com/walproxy/walproxy/internal/disk"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -15,53 +16,106 @@ import (
 // file spares writing its zeros, which would compete with commits.
 const recycleAhead = 2
 
-// maintain does the file work that is kept off the commit path. None of its
-// three jobs rests on another, so each is tried even if one before it failed.
-// Pruning comes first, because it is what cures a full disk.
+// roundSize is the most segments that one round seals, and the most that it prunes. Sealing many
+// at once saves flushes, and the limit keeps either job from starving the other during a burst.
+const roundSize = 32
+
+// maintain does the file work that is kept off the commit path.
 func (l *Log) maintain() error {
+	l.closeRemovedFiles()
+	for {
+		hasMore, err := l.maintainRound()
+		if !hasMore {
+			return err
+		}
+	}
+}
+
+// maintainRound has three jobs. None rests on another, so each is tried even if
+// one before it failed. Pruning comes first, because it is what cures a full disk.
+func (l *Log) maintainRound() (hasMore bool, err error) {
 	l.maintainMu.Lock()
 	defer l.maintainMu.Unlock()
 	p, err := l.positions()
 	if err != nil {
-		return err
+		return false, err
 	}
-	pruneErr := l.failIfSync(l.prune())
+	moreToPrune, pruneErr := l.prune()
 	prepareErr := l.prepareThrough(l.layout.NextSegment(p.received))
-	sealErr := l.failIfSync(l.seal())
-	return errors.Join(pruneErr, prepareErr, sealErr)
+	moreToSeal, sealErr := l.seal()
+	return moreToPrune || moreToSeal, errors.Join(pruneErr, prepareErr, sealErr)
 }
 
-// seal gives each segment that the mark has passed its sums and its final name. It needs maintainMu.
-func (l *Log) seal() error {
-	blocks := lsn(l.layout.SegmentSize) / format.BlockSize(l.layout)
+// finish repeats seal or prune until it has no more to do.
+func finish(round func() (hasMore bool, err error)) error {
 	for {
-		l.mu.Lock()
-		start := l.sums.Start
-		if l.layout.NextSegment(start) > l.pos.mark {
-			l.mu.Unlock()
-			return nil
-		}
-		sums := slices.Clone(l.sums.List[:blocks])
-		name := l.history.SegmentFile(l.layout, start)
-		l.mu.Unlock()
-
-		if err := format.WriteSums(l.fs, name, sums); err != nil {
+		if hasMore, err := round(); !hasMore {
 			return err
 		}
-		l.retireSegments(start + 1)
+	}
+}
+
+// seal gives a round of the segments that the mark has passed their sums, and then their
+// final names. It needs maintainMu.
+func (l *Log) seal() (hasMore bool, err error) {
+	names, sumsErr := l.writeSums()
+	// Those that found room for their sums can be pruned once they are sealed.
+	if len(names) > 0 {
+		if err := l.nameSealed(names); err != nil {
+			return false, errors.Join(sumsErr, l.failIfSync(err))
+		}
+	}
+	return len(names) == roundSize, sumsErr
+}
+
+// namesFlushedLater is for a caller that writes several files, and then flushes their directory once.
+type namesFlushedLater struct{ disk.FS }
+
+func (namesFlushedLater) SyncDir(string) error { return nil }
+
+// writeSums returns the segments whose sums it has written, even after an error.
+func (l *Log) writeSums() (names []string, err error) {
+	blocks := int(lsn(l.layout.SegmentSize) / format.BlockSize(l.layout))
+	state := l.State()
+	for at := state.Sealed; l.layout.NextSegment(at) <= state.Mark; at = l.layout.NextSegment(at) {
+		l.mu.Lock()
+		sums := slices.Clone(l.sums.List[len(names)*blocks:][:blocks])
+		name := l.history.SegmentFile(l.layout, at)
+		l.mu.Unlock()
+		if err := format.WriteSums(namesFlushedLater{l.fs}, name, sums); err != nil {
+			return names, l.failIfSync(err)
+		}
+		names = append(names, name)
+		if len(names) == roundSize {
+			break
+		}
+	}
+	return names, nil
+}
+
+// nameSealed gives the first unsealed segments their final names, but not before their sums are durable.
+func (l *Log) nameSealed(names []string) error {
+	if err := l.fs.SyncDir(format.SumsDir); err != nil {
+		return err
+	}
+	size := lsn(len(names)) * lsn(l.layout.SegmentSize)
+	end := l.State().Sealed + size
+	l.retireSegments(end)
+	for _, name := range names {
 		path := format.WALPath(name)
 		// The rename is done already if a crash came before the next mark.
 		if err := ignoreMissing(l.fs.Rename(path+wal.PartialSuffix, path)); err != nil {
 			return err
 		}
-		if err := l.fs.SyncDir(format.WALDir); err != nil {
-			return err
-		}
-		l.mu.Lock()
-		l.sums.Start = l.layout.NextSegment(start)
-		l.sums.List = l.sums.List[blocks:]
-		l.mu.Unlock()
 	}
+	if err := l.fs.SyncDir(format.WALDir); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sums.Start = end
+	l.sums.List = l.sums.List[size/format.BlockSize(l.layout):]
+	return nil
 }
 
 // Forget gives up the whole segments below a position, as far as recovery does
@@ -75,27 +129,30 @@ func (l *Log) Forget(below pglogrepl.LSN) {
 	}
 }
 
-// prune removes the files that the stored mark no longer lists. It needs maintainMu.
-func (l *Log) prune() error {
+// prune removes a round of the files that the stored mark no longer lists. It needs maintainMu.
+func (l *Log) prune() (hasMore bool, err error) {
 	l.markMu.Lock()
 	oldest := l.stored.Oldest
 	l.markMu.Unlock()
-	for l.pruned < oldest {
+	for count := 0; count < roundSize && l.pruned < oldest; count++ {
 		name := l.History().SegmentFile(l.layout, l.pruned)
-		if err := l.recycle(format.WALPath(name)); err != nil {
-			return err
+		// Recycling takes a flush, so a writer that used each file at once would slow pruning to its own pace.
+		if count < recycleAhead {
+			if err := l.recycle(format.WALPath(name)); err != nil {
+				return false, err
+			}
 		}
 		if err := ignoreMissing(l.fs.Remove(format.WALPath(name))); err != nil {
-			return err
+			return false, err
 		}
 		if err := ignoreMissing(l.fs.Remove(format.SumsPath(name))); err != nil {
-			return err
+			return false, err
 		}
 		l.mu.Lock()
 		l.pruned = l.layout.NextSegment(l.pruned)
 		l.mu.Unlock()
 	}
-	return nil
+	return l.pruned < oldest, nil
 }
 
 // FileBytes is the size of the log's segment files: with those made ahead of need, and those yet to be pruned.

@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/jackc/pglogrepl"
@@ -42,7 +43,10 @@ type ReaderOptions struct {
 
 // Reader follows the log for one stream. Next, Read, Lend and Close are for one goroutine.
 type Reader struct {
-	blocks   blockReader
+	// fileMu is held to use blocks, whose file closeRemovedFiles may close.
+	fileMu sync.Mutex
+	blocks blockReader
+
 	timeline uint32
 	start    lsn
 	window   lsn
@@ -90,6 +94,8 @@ func (l *Log) NewReader(options ReaderOptions) *Reader {
 // Close lets go of the Reader's file and of the WAL that it needs.
 func (r *Reader) Close() {
 	l := r.blocks.log
+	r.fileMu.Lock()
+	defer r.fileMu.Unlock()
 	r.blocks.close()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -107,6 +113,25 @@ func (l *Log) Needed() pglogrepl.LSN {
 		}
 	}
 	return needed
+}
+
+// closeRemovedFiles closes the files of Readers that retention has overtaken. A stalled
+// client would keep a pruned segment's disk space. One that is reading is left for the next call.
+func (l *Log) closeRemovedFiles() {
+	var overtaken []*Reader
+	l.mu.Lock()
+	for r := range l.readers {
+		if r.needed < l.pos.oldest {
+			overtaken = append(overtaken, r)
+		}
+	}
+	l.mu.Unlock()
+	for _, r := range overtaken {
+		if r.fileMu.TryLock() {
+			r.blocks.close()
+			r.fileMu.Unlock()
+		}
+	}
 }
 
 // cutReaders needs mu, and comes before the bytes change.
@@ -213,7 +238,10 @@ func (r *Reader) limit() (limit lsn, ended bool) {
 // as sent only up to at, and Next says how the stream goes on.
 func (r *Reader) Read(p []byte, at pglogrepl.LSN) error {
 	l := r.blocks.log
+	r.fileMu.Lock()
+	defer r.fileMu.Unlock()
 	if !r.InMemory(at) && at < l.State().Oldest {
+		r.blocks.close() // the caller may open a file of the archive instead
 		return ErrRemoved
 	}
 	fileBytes := r.blocks.fileBytes.Load()
@@ -249,6 +277,8 @@ func (r *Reader) Lend(at pglogrepl.LSN, size int, send func(fd int, offset int64
 	if l.ring.fd < 0 || at+lsn(size) > l.State().Confirmed {
 		return false
 	}
+	r.fileMu.Lock()
+	defer r.fileMu.Unlock()
 	lent := false
 	l.ring.view(at, size, func(p []byte, c *chunk, offset int64) {
 		lent = r.cut.Load() == notCut

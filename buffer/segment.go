@@ -10,6 +10,10 @@ import (
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
+// maxWritable is how many segments may be open for writing. Sealing closes them, and
+// the writer reaches this many only when it has outrun that.
+const maxWritable = 4
+
 // zeros is only ever read, so it takes no memory.
 var zeros [format.MaxBlockSize]byte
 
@@ -53,8 +57,16 @@ func (l *Log) segmentAt(at lsn) (*segment, error) {
 			return s, nil
 		}
 	}
+	open := len(l.writable)
 	l.mu.Unlock()
 
+	if open >= maxWritable {
+		// A flush covers only open segments, so none is closed before it is durable.
+		if err := l.flushLane(writerLane); err != nil {
+			return nil, err
+		}
+		l.retireSegments(endOfLog)
+	}
 	if err := l.prepareThrough(start); err != nil {
 		return nil, err
 	}

@@ -256,6 +256,16 @@ func (n *node) forget() {
 	n.log.Forget(below)
 }
 
+// makeRoom is a writer that has outrun retention.
+func (n *node) makeRoom() {
+	n.succeeds(func() error {
+		return n.log.MakeRoom(n.log.State().Received, 0, func() {
+			n.counts["writers that made room"]++
+			n.forget()
+		})
+	})
+}
+
 // handover fences the log and releases its tail to a standby, which may then be promoted.
 func (n *node) handover() {
 	fence := func() error { return n.log.Fence(n.timeline) }

@@ -28,7 +28,7 @@ var mustHappen = []string{
 	"held tails recovered", "impostors refused", "overlapping steps", "power losses", "primary crashes",
 	"reads from files", "retractions", "segments recycled", "tails released", "taps refused",
 	"commits acknowledged ahead", "acknowledgements ahead through a chain", "handovers of commits acknowledged ahead",
-	"remnants beyond a hole read", "taps on another server", "forks before the oldest WAL",
+	"remnants beyond a hole read", "taps on another server", "forks before the oldest WAL", "writers that made room",
 }
 
 func TestSimulation(t *testing.T) {

@@ -89,6 +89,7 @@ func allSteps() []*step {
 		{"mark", 4, false, needMark, func(n *node) { n.succeeds(n.log.advanceMark) }},
 		{"maintain", 4, true, needMaintain | needMark | needPrepare, func(n *node) { n.succeeds(n.log.maintain) }},
 		{"forget", 2, true, 0, (*node).forget},
+		{"make room", 1, true, needLocks, (*node).makeRoom},
 		{"standby", 8, true, 0, (*node).serveStandby},
 		{"handover", 1, true, needLocks, (*node).handover},
 		{"resume", 2, false, needLocks, (*node).resume},

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +28,10 @@ const (
 	headroomSegments = 4
 	leastHeadroom    = 64 << 20
 )
+
+// mostOvershoot is how far a burst may take the log beyond its cap, or a quarter of the cap if that is less.
+// With none, a log that rests at its cap would hold up the writer whenever pruning was a moment late.
+const mostOvershoot = 32 << 20
 
 // withinVolume lowers buffer.max_size to what fits in room: the log's files and the free space together.
 func withinVolume(limits config.Buffer, layout wal.Layout, room int64) config.Buffer {
@@ -58,6 +63,8 @@ type retention struct {
 	// grown tells of each new segment, since a burst can fill the headroom between two chores.
 	grown event.Signal
 
+	// stepMu is held for a step, which a writer may take too.
+	stepMu        sync.Mutex
 	saved, warned time.Time
 	cannotSave    bool
 }
@@ -73,6 +80,10 @@ func newRetention(
 		space:    dataDir.Dir.Space,
 		grown:    event.NewSignal(),
 	}
+	dataDir.BeforeSegment(func(end wal.LSN) {
+		log, _ := dataDir.Log() // which is about to be written to
+		r.makeRoom(log, end)
+	})
 	var segment atomic.Uint64
 	dataDir.OnConfirmation(func(end wal.LSN) {
 		log, _ := dataDir.Log() // which has just confirmed
@@ -105,6 +116,14 @@ func (r *retention) run(ctx context.Context, log *store.Log) error {
 	return nil
 }
 
+// makeRoom holds up a writer that has outrun retention. It drops errors: run and the
+// log's own work meet the same ones, and report them.
+func (r *retention) makeRoom(log *store.Log, end wal.LSN) {
+	limits, _ := r.limits(log)
+	limit := limits.MaxSize + min(mostOvershoot, limits.MaxSize/4)
+	_ = log.MakeRoom(end, int64(limit), func() { _ = r.step(log) })
+}
+
 // limits returns the limits in force, and names what sets the cap.
 func (r *retention) limits(log *store.Log) (limits config.Buffer, cause string) {
 	configured := r.settings.Get().Buffer
@@ -120,6 +139,8 @@ func (r *retention) limits(log *store.Log) (limits config.Buffer, cause string) 
 }
 
 func (r *retention) step(log *store.Log) error {
+	r.stepMu.Lock()
+	defer r.stepMu.Unlock()
 	if names := r.slots.ExpireXmins(); len(names) > 0 {
 		r.logger.Warn("idle slots no longer hold back vacuum: slots.xmin_timeout has passed",
 			zap.Strings("slots", names))
@@ -143,11 +164,24 @@ func (r *retention) step(log *store.Log) error {
 		}
 	}
 	wanted := min(keep, log.Needed(), r.archive.Needed(log))
+	if !r.knowsAllSlots() {
+		wanted = 0
+	}
 	if capped > state.Oldest && limits != r.settings.Get().Buffer {
 		r.warnOfSpace(limits.MaxSize)
 	}
 	r.slots.WithNeeded(max(capped, wanted), log.Forget)
 	return nil
+}
+
+// knowsAllSlots is false until the group has been asked. Only WAL beyond the cap may go before, which no slot could keep.
+func (r *retention) knowsAllSlots() bool {
+	select {
+	case <-r.slots.Asked():
+		return true
+	default:
+		return false
+	}
 }
 
 func (r *retention) warnOfSpace(fits config.Size) {

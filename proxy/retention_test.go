@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/proxy/internal/archiving"
 	"github.com/walproxy/walproxy/proxy/internal/slots"
@@ -96,5 +97,36 @@ func TestOnASmallVolumeOnlyTheSlotThatLagsIsGivenUp(t *testing.T) {
 	}
 	if len(r.grown) == 0 {
 		t.Error("new segments did not wake retention")
+	}
+}
+
+// Retention does not run here, so it is the writer that keeps the cap of 4 MB.
+func TestABurstKeepsToTheCap(t *testing.T) {
+	for _, isEarly := range []bool{false, true} {
+		f := fixture.New(t)
+		table := slots.New(f.Settings, f.Store)
+		newRetention(f.Settings, f.Store, table, archiving.New(f.Settings, f.Store, f.Logger))
+		f.StartLog()
+		f.Must(table.Add("idle", fixture.Start))
+		for from := f.WAL.End(); from < 12*megabyte; from = f.WAL.End() {
+			f.WAL.Append(walgen.Commit, 200<<10, 1)
+			data := f.WAL.Range(from, f.WAL.End())
+			if isEarly {
+				f.Must(f.Log.TakeHints().Add(from, data))
+			} else {
+				f.Must(f.Feed.Flushed(from, data))
+			}
+			if size := f.Log.FileBytes(); size > (4+1+2)*megabyte {
+				t.Fatalf("with early bytes %v, the files take %d bytes", isEarly, size)
+			}
+			if isEarly {
+				f.Must(f.Feed.Feed.Flushed(from, data))
+			}
+		}
+		// The group has not told of its slots, so all that fits is kept.
+		state := f.Log.State()
+		if !table.Status()[0].Invalidated || state.Received-state.Oldest < 2*megabyte {
+			t.Errorf("the log has %s to %s, and the slot is %+v", state.Oldest, state.Received, table.Status()[0])
+		}
 	}
 }

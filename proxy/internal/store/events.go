@@ -12,10 +12,13 @@ import (
 type events struct {
 	progressed, confirmed, tailChanged event.Event
 	flushTimed, delayed                event.Of[time.Duration]
-	confirmedTo                        event.Of[wal.LSN]
+	growing, confirmedTo               event.Of[wal.LSN]
 	forking, forked                    event.Of[wal.LSN]
 	fenced, unfenced                   event.Event
 }
+
+// BeforeSegment tells listener where a write will end that reaches another segment. The write waits for it.
+func (e *events) BeforeSegment(listener func(end wal.LSN)) { e.growing.Listen(listener) }
 
 // OnProgress calls listener when more may be acknowledged.
 func (e *events) OnProgress(listener func()) { e.progressed.Listen(listener) }

@@ -85,6 +85,7 @@ func (l *Log) Unfence(force bool) error {
 // Feed is a buffer.Feed whose changes are announced.
 type Feed struct {
 	*buffer.Feed
+	layout wal.Layout
 	events *events
 }
 
@@ -94,11 +95,12 @@ func (l *Log) Follow() (*Feed, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Feed{Feed: feed, events: l.events}, nil
+	return &Feed{Feed: feed, layout: l.Layout(), events: l.events}, nil
 }
 
 // Flushed takes bytes that the primary has flushed.
 func (f *Feed) Flushed(at wal.LSN, data []byte) error {
+	f.events.announceWrite(f.layout, at, data)
 	return f.announceConfirmation(at+wal.LSN(len(data)), f.Feed.Flushed(at, data))
 }
 
@@ -118,6 +120,7 @@ func (f *Feed) announceConfirmation(end wal.LSN, outcome error) error {
 
 // Early takes bytes that an upstream proxy has not confirmed.
 func (f *Feed) Early(at wal.LSN, data []byte) error {
+	f.events.announceWrite(f.layout, at, data)
 	defer f.events.announceEarly()
 	return f.Feed.Early(at, data)
 }
@@ -131,16 +134,27 @@ func (f *Feed) Retract(to wal.LSN) error {
 // Hints is a buffer.Hints whose changes are announced.
 type Hints struct {
 	*buffer.Hints
+	layout wal.Layout
 	events *events
 }
 
 // TakeHints starts the feed of a new tap connection.
-func (l *Log) TakeHints() *Hints { return &Hints{Hints: l.Log.TakeHints(), events: l.events} }
+func (l *Log) TakeHints() *Hints {
+	return &Hints{Hints: l.Log.TakeHints(), layout: l.Layout(), events: l.events}
+}
 
 // Add takes early bytes from the tap.
 func (h *Hints) Add(at wal.LSN, data []byte) error {
+	h.events.announceWrite(h.layout, at, data)
 	defer h.events.announceEarly()
 	return h.Hints.Add(at, data)
+}
+
+// announceWrite comes before a write, and tells only of one that reaches another segment.
+func (e *events) announceWrite(layout wal.Layout, at wal.LSN, data []byte) {
+	if end := at + wal.LSN(len(data)); end >= layout.NextSegment(at) {
+		e.growing.Fire(end)
+	}
 }
 
 // announceEarly tells of new early bytes, which may be acknowledged as written at once.
