@@ -174,6 +174,9 @@ func (n *node) checkRecovery() {
 		n.acknowledged = s.Oldest
 	}
 	n.acknowledged = n.wholeRecords()
+	if to := n.promise.to; to != nil { // a flush may have ended within a record, whose rest was not durable
+		n.promise.upTo = to.Last(n.promise.upTo).End
+	}
 	n.checked = s
 	if s.Received > s.Confirmed {
 		n.counts["held tails recovered"]++
