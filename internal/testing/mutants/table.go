@@ -373,4 +373,16 @@ var mutants = []mutant{
 		rule:    "if limits.MaxSize < configured.MaxSize {",
 		without: "if false {",
 	},
+	{
+		name: "make-room", file: "buffer/pace.go",
+		killer:  "TestAWriterThatOutrunsRunKeepsWithinTheLimit",
+		rule:    "if fits && sealingKeepsUp {",
+		without: "if fits || sealingKeepsUp {",
+	},
+	{
+		name: "close-durable", file: "buffer/segment.go",
+		killer:  "TestABurstKeepsFewFilesOpenAndLosesNothing",
+		rule:    "before it is durable.\n\t\tif err := l.flushLane(writerLane); err != nil {",
+		without: "before it is durable.\n\t\tif err := error(nil); err != nil {",
+	},
 }
