@@ -223,6 +223,15 @@ func TestASilentClientIsAskedAndThenDisconnected(t *testing.T) {
 	}
 }
 
+func TestAClientIsAskedEvenIfItsWholeTimeoutHasPassed(t *testing.T) {
+	b := newBench(t)
+	s := b.standby("a")
+	b.All()[0].checkSilence(time.Now().Add(silenceInterval), time.Millisecond)
+	if isKeepalive, err := s.receive(); !isKeepalive {
+		t.Fatalf("it was not asked: %v", err)
+	}
+}
+
 func TestAnOutageDisconnectsAClientOnlyOnceItSaysThatItHasEverything(t *testing.T) {
 	b := newBench(t)
 	s := b.standby("a")

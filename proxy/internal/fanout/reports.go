@@ -155,6 +155,7 @@ func (c *Client) currentXmins() slots.Xmins {
 }
 
 // checkSilence asks for a reply after half the timeout, and gives up after all of it.
+// It always asks first, since a client's own timeout may be shorter than silenceInterval.
 func (c *Client) checkSilence(now time.Time, timeout time.Duration) {
 	c.mu.Lock()
 	silence := now.Sub(c.heard)
@@ -162,12 +163,12 @@ func (c *Client) checkSilence(now time.Time, timeout time.Duration) {
 	c.asked = c.asked || ask
 	c.mu.Unlock()
 
-	if silence >= timeout && !c.disconnected.Load() {
+	if ask {
+		c.ask()
+	} else if silence >= timeout && !c.disconnected.Load() {
 		c.Logger.Warn("disconnecting a client: replication timeout", zap.Duration("silence", silence))
 		c.Disconnect(pgserver.Errorf(pgerrcode.AdminShutdown,
 			"terminating walsender process due to replication timeout"))
-	} else if ask {
-		c.ask()
 	}
 }
 
