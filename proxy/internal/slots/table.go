@@ -305,18 +305,6 @@ func (t *Table) Restart(name string) (wal.LSN, error) {
 	return s.Restart, nil
 }
 
-// InUseBy reports whether a connection has any slot.
-func (t *Table) InUseBy(owner uint32) bool {
-	t.lock()
-	defer t.mu.Unlock()
-	for _, s := range t.slots {
-		if s.owner == owner {
-			return true
-		}
-	}
-	return false
-}
-
 // Status lists the slots by name.
 func (t *Table) Status() []status.Slot {
 	t.lock()

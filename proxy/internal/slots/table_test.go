@@ -73,9 +73,8 @@ func TestASlotHasOneOwnerAtATime(t *testing.T) {
 	<-freed
 
 	b.claim("t", 1).Close()
-	if !b.InUseBy(1) {
-		t.Error("a temporary slot left its connection")
-	}
+	_, err = b.Claim("t", 2) // a temporary slot stays with its connection
+	requireCode(t, err, pgerrcode.ObjectInUse)
 	b.DropTemporary(1)
 	if list := b.Status(); len(list) != 1 || list[0].Name != "a" || list[0].Active {
 		t.Errorf("left %+v", list)
