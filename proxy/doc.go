@@ -29,7 +29,7 @@
 //	fanout    xmins                ack sends feedback
 //	slots     xmins                ack sends feedback
 //	ack       a new connection     ack sends feedback
-//	settings  change               fanout regroups, archiving restarts, logins follow
+//	settings  change               fanout regroups, archiving restarts, logins and sessions follow
 //
 // # Goroutines
 //
@@ -78,6 +78,7 @@
 //
 //	life.inUse                shared by each client, for as long as it is served
 //	Server.wiring             held across a reload
+//	session's showTurn        held while SHOW asks the upstream
 //	daemon's reload lock; follow's turn
 //	socket.Conn.turn          held while a message is applied
 //	fanout's sender.mu        held across a write to its client; others only try it
