@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/backoff"
 	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/protocol"
 	"github.com/walproxy/walproxy/proxy/internal/event"
@@ -16,6 +17,9 @@ const (
 	repeatInterval = 10 * time.Second
 	// advanceInterval batches xmins that advance, which every report of a standby may do.
 	advanceInterval = 200 * time.Millisecond
+	// restPerVisit spaces out looks at the xmins, each of which visits every slot and client. A crowd
+	// whose reports each ask for a look thus shares them. It is some fifty times a visit's cost.
+	restPerVisit = 2 * time.Microsecond
 )
 
 // XminSource is a part that keeps rows from vacuum: the slots, or the clients that have none.
@@ -45,11 +49,13 @@ func NewFeedback(acker *Acker, slots, clients XminSource) *Feedback {
 
 // Run sends feedback until ctx ends.
 func (f *Feedback) Run(ctx context.Context) {
-	told := toldXmins{eras: erasOf(f.gather())}
+	all, _ := f.gather()
+	told := toldXmins{eras: erasOf(all)}
 	var current *link
 	var repeatAt time.Time
 	for {
-		eras := erasOf(f.gather())
+		all, visited := f.gather()
+		eras := erasOf(all)
 		now := time.Now()
 		if latest := f.acker.currentLink(); latest != current {
 			current = latest
@@ -60,11 +66,13 @@ func (f *Feedback) Run(ctx context.Context) {
 			repeatAt = now.Add(repeatInterval)
 			f.send(current, told.feedbackSteps(eras))
 		}
+		rest := min(restPerVisit*time.Duration(visited), advanceInterval).Truncate(time.Millisecond) // none for a few
+		backoff.Sleep(ctx, rest)
 		select {
 		case <-ctx.Done():
 			return
 		case <-f.changed:
-		case <-time.After(advanceInterval):
+		case <-time.After(advanceInterval - rest):
 		}
 	}
 }
@@ -81,11 +89,12 @@ func (f *Feedback) send(to *link, steps []slots.Xmins) {
 	f.acker.sendOn(to, frames)
 }
 
-// gather returns everyone's xmins, and publishes the oldest.
-func (f *Feedback) gather() (all []slots.Xmins) {
+// gather returns everyone's xmins and how many slots and clients it visited. It publishes the oldest.
+func (f *Feedback) gather() (all []slots.Xmins, visited int) {
 	var oldest status.Feedback
 	add := func(kind string) func(slots.Xmins, string) {
 		return func(x slots.Xmins, name string) {
+			visited++
 			if x != (slots.Xmins{}) {
 				all = append(all, x)
 			}
@@ -104,7 +113,7 @@ func (f *Feedback) gather() (all []slots.Xmins) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.oldest = oldest
-	return all
+	return all, visited
 }
 
 // Status says what the upstream is asked to keep, and for whom.
