@@ -37,7 +37,8 @@ func TestAccessRulesAndLimitsSpareAStream(t *testing.T) {
 		"limits.max_logins":      2,
 		"users": append(testbed.Users(), user("near", "addresses", []string{"10.0.0.0/8", "127.0.0.1"}),
 			user("far", "addresses", []string{"127.0.0.2/31", "::/0"}),
-			user("private", "require_tls", true), user("certified", "require_cert", true)),
+			user("private", "require_tls", true), user("certified", "require_cert", true),
+			testbed.Settings{"name": "bare", "require_cert": true}),
 	}))
 	standby := bed.Standby("standby", proxy, testbed.Data(bed.BaseBackup("standby", primary)))
 	standby.WaitForLog("started streaming")
@@ -46,7 +47,10 @@ func TestAccessRulesAndLimitsSpareAStream(t *testing.T) {
 	}
 
 	certified := authority.Issue("certified")
+	bare := showing(authority.Issue("bare")) + " user=bare password=''"
 	for login, refusal := range map[string]string{
+		bare:                                 "",
+		"user=bare sslmode=require":          "requires a valid client certificate",
 		"user=near":                          "",
 		"user=far":                           `"far" may not connect from 127.0.0.1`,
 		"user=private":                       "",
