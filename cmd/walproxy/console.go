@@ -51,6 +51,7 @@ func (t *consoleTarget) dial(ctx context.Context) (*consoleclient.Client, error)
 	ctx, cancel := context.WithTimeout(ctx, consoleTimeout)
 	defer cancel()
 	if t.proxy != "" {
+		warnOf("--proxy", connstring.Conninfo(t.proxy).WarningsForEachHost())
 		return consoleclient.Dial(ctx, connstring.Conninfo(t.proxy))
 	}
 	dir, err := config.LoadDataDir(t.config)

@@ -57,6 +57,10 @@ promotion, or until "walproxy resume".`,
 		defer stop()
 		signal.Ignore(syscall.SIGPIPE)
 		options.Standby = connstring.Conninfo(*standby)
+		for _, proxy := range options.Proxies {
+			warnOf("a proxy's conninfo", proxy.WarningsForEachHost())
+		}
+		warnOf("--standby", options.Standby.WarningsForEachHost())
 		return handover.Run(ctx, options)
 	}
 	return command

@@ -50,6 +50,9 @@ It is safe to interrupt and to repeat. Repeat it after a change to the group.`,
 			return err
 		}
 		options.Standby = connstring.Conninfo(*standby)
+		if *standby != "" {
+			warnOf("--standby", options.Standby.WarningsForEachHost())
+		}
 		return patroni.Attach(command.Context(), options)
 	}
 	return command

@@ -98,7 +98,13 @@ func slotImportCommand() *cobra.Command {
 		"a `conninfo` for SQL on the primary, as any role (default upstream.conninfo)")
 	command.RunE = func(command *cobra.Command, names []string) error {
 		if *conninfo != "" {
-			return importSlots(command.Context(), target, connstring.Conninfo(*conninfo), names)
+			primary := connstring.Conninfo(*conninfo)
+			if primary.Target().NeedsPrimary() { // which is honoured
+				warnOf("--conninfo", primary.Warnings())
+			} else {
+				warnOf("--conninfo", primary.WarningsForEachHost())
+			}
+			return importSlots(command.Context(), target, primary, names)
 		}
 		if target.config == "" {
 			return errors.New("with --proxy, --conninfo must say how to reach the primary")

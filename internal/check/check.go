@@ -112,6 +112,9 @@ func inspectProxy(ctx context.Context, path string, file *config.Run) *Findings 
 	} else {
 		in.ok("%s is valid", path)
 	}
+	for _, warning := range file.Warnings() {
+		in.warn("%s", warning).fix("correct or remove that keyword")
+	}
 	for _, topic := range topics {
 		in.topic = topic.name
 		ctx, cancel := context.WithTimeout(ctx, topicTimeout)

@@ -1,15 +1,18 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/jackc/pgerrcode"
 
+	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/patroni"
 	"github.com/walproxy/walproxy/internal/pgclient"
@@ -63,23 +66,24 @@ func checkUpstream(ctx context.Context, in *inspection) {
 		describeServer(in, s)
 		checkEncryption(in, s)
 	}
-	if in.primary == nil && answered && in.hasChoiceOfHosts() {
+	if in.primary == nil && answered && in.shunsStandbys() {
 		in.fail("none of the hosts is a primary that the proxy can follow").fix("list the primary in upstream.conninfo")
 	}
 }
 
-// hasChoiceOfHosts reports that a standby among the hosts is not meant to be followed.
-func (in *inspection) hasChoiceOfHosts() bool {
-	return len(in.servers) > 1 || in.file.Patroni.Enabled()
+// shunsStandbys reports that a standby among the hosts is not meant to be followed.
+func (in *inspection) shunsStandbys() bool {
+	return in.conninfo().Target().ShunsStandbys(len(in.servers) > 1 || in.file.Patroni.Enabled())
 }
 
 // judge gives each server the proxy's own verdict.
 func (in *inspection) judge(ctx context.Context, log proxyLog) {
+	target := in.conninfo().Target()
 	for _, s := range in.servers {
 		if s.err != nil {
 			continue
 		}
-		s.refusal = log.Judge(s.Candidate, in.hasChoiceOfHosts())
+		s.refusal = cmp.Or(log.Judge(s.Candidate, in.shunsStandbys()), s.conn.Meets(target))
 		if s.refusal == nil && log.client != nil {
 			_, s.refusal = log.Prove(ctx, log.wal, s.Candidate, s.DigestOver(s.conn))
 		}
@@ -88,16 +92,20 @@ func (in *inspection) judge(ctx context.Context, log proxyLog) {
 
 // choosePrimary returns the server that the proxy would follow, or nil.
 func (in *inspection) choosePrimary(ours lineage.Lineage) *server {
-	var usable []*server
-	var candidates []lineage.Candidate
-	for _, s := range in.servers {
-		if s.err == nil && s.refusal == nil {
-			usable = append(usable, s)
-			candidates = append(candidates, s.Candidate)
-		}
-	}
+	usable := slices.DeleteFunc(slices.Clone(in.servers), func(s *server) bool {
+		return s.err != nil || s.refusal != nil
+	})
 	if len(usable) == 0 {
 		return nil
+	}
+	target := in.conninfo().Target()
+	preferred := slices.DeleteFunc(slices.Clone(usable), func(s *server) bool { return !target.Prefers(s.InRecovery) })
+	if len(preferred) > 0 {
+		usable = preferred
+	}
+	var candidates []lineage.Candidate
+	for _, s := range usable {
+		candidates = append(candidates, s.Candidate)
 	}
 	return usable[ours.Best(candidates)]
 }
@@ -164,7 +172,10 @@ func describeServer(in *inspection, s *server) {
 	case errors.Is(s.refusal, lineage.ErrOtherCluster):
 		in.fail("%v", s.refusal).
 			fix("correct upstream.conninfo or, as after pg_upgrade, run `walproxy join --force` on the running proxy")
-	case s.refusal != nil && in.primary == nil && (!in.hasChoiceOfHosts() || !s.InRecovery):
+	case errors.Is(s.refusal, connstring.ErrUnwanted) && in.primary == nil:
+		in.fail("the proxy does not follow it: %v", s.refusal).
+			fix("list a host of that kind in upstream.conninfo, or change target_session_attrs")
+	case s.refusal != nil && in.primary == nil && (!in.shunsStandbys() || !s.InRecovery):
 		in.fail("the proxy cannot follow it: %v", s.refusal).
 			fix("list the true primary in upstream.conninfo; if that is it, and has another history, " +
 				"run `walproxy join --force`")
@@ -172,7 +183,7 @@ func describeServer(in *inspection, s *server) {
 		in.fail("%s and %s are different clusters: their system identifiers are %d and %d",
 			s.host, in.primary.host, s.SystemID, in.primary.SystemID).
 			fix("list the members of one cluster in upstream.conninfo")
-	case in.primary != nil && s != in.primary && !s.isProxy() && !s.conn.InRecovery():
+	case in.primary != nil && s != in.primary && !s.isProxy() && !s.InRecovery && !in.primary.InRecovery:
 		in.warn("%s is a primary too; the proxy follows %s", s.host, in.primary.host).
 			fix("stop the deposed one, and rewind it")
 	case major < oldestVersion:
@@ -186,8 +197,7 @@ func checkEncryption(in *inspection, s *server) {
 	peer := s.conn.Conn().RemoteAddr()
 	_, encrypted := s.conn.Conn().(*tls.Conn)
 	settings := s.config.TLSConfig
-	verified := settings != nil &&
-		(!settings.InsecureSkipVerify || settings.VerifyPeerCertificate != nil || settings.VerifyConnection != nil)
+	verified := settings != nil && settings.VerifyConnection != nil
 	switch {
 	case encrypted && (verified || s.config.ChannelBinding == "require"):
 		in.ok("%s uses TLS, and has proved who it is", s.host)

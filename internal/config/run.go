@@ -50,6 +50,7 @@ func (r *Run) Validate(s configfile.Section) error {
 	if _, err := quorum.Parse(r.SynchronousStandbyNames); err != nil {
 		return s.At("synchronous_standby_names").Errorf("%w", err)
 	}
+	r.Upstream.chooseName(r.DataDir)
 	if err := r.checkMember(s); err != nil {
 		return err
 	}

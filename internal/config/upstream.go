@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walproxy/walproxy/internal/configfile"
 	"github.com/walproxy/walproxy/internal/connstring"
@@ -29,6 +28,8 @@ type Upstream struct {
 	Timeout time.Duration `yaml:"timeout" default:"30s" min:"1ms"`
 	// MaxOutage is how long caught-up clients are kept without an upstream; 0 is forever.
 	MaxOutage time.Duration `yaml:"max_outage" reload:"true"`
+
+	naming naming
 }
 
 // AcknowledgesAhead reports that early bytes may be acknowledged.
@@ -49,40 +50,13 @@ func (u *Upstream) Validate(s configfile.Section) error {
 	if strings.HasSuffix(u.Tap, ":0") {
 		return s.At("tap").Errorf("port 0 cannot be connected to")
 	}
+	u.naming.hasKey = s.Has("application_name")
 	return checkConninfo(s.At("conninfo"), u.Conninfo)
 }
 
-// conninfoProblems turns pgconn's complaints into fixed text. Its own messages
-// quote the string, and cannot find the password in one that is malformed.
-var conninfoProblems = []struct{ symptom, problem string }{
-	{"unterminated quoted", "a quoted value is not closed"},
-	{"failed to parse as URL", "the URI is malformed; percent-encode special characters in the password"},
-	{"failed to parse as keyword", "expected keyword=value pairs or a postgresql:// URI; " +
-		"put single quotes around values with spaces"},
-	{"port", "a port is invalid, or the ports do not match the hosts"},
-	{"connect_timeout", "connect_timeout must be a number of seconds"},
-	{"target_session_attrs", "target_session_attrs is invalid"},
-	{"channel_binding", "channel_binding is invalid"},
-	{"sslmode", "sslmode is invalid"},
-	{"CA ", "the sslrootcert file cannot be read as certificates"},
-	{"TLS", "sslcert and sslkey must both name readable PEM files"},
-	{"service", "the service cannot be found in the service file"},
-}
-
 func checkConninfo(at configfile.Place, conninfo Secret) error {
-	_, err := pgconn.ParseConfig(string(conninfo))
-	if err == nil {
-		return nil
+	if _, err := connstring.Conninfo(conninfo).Hosts(); err != nil {
+		return at.Errorf("%w", err)
 	}
-	if _, err := connstring.Conninfo(conninfo).Hosts(); err == nil { // libpq takes more than pgconn does
-		return nil
-	}
-	complaint := err.Error()
-	complaint = complaint[strings.LastIndex(complaint, "`: ")+1:]
-	for _, known := range conninfoProblems {
-		if strings.Contains(complaint, known.symptom) {
-			return at.Errorf("not a valid connection string: %s", known.problem)
-		}
-	}
-	return at.Errorf("not a valid connection string")
+	return nil
 }

@@ -1,18 +1,19 @@
 // Package connstring reads libpq connection strings, and gives the settings for each of their hosts.
+//
+// A keyword means what it means to libpq, or else is warned of or refused: rules.go
+// has the table. pgconn finds the hosts and logs in. TLS and the socket are set up here.
 package connstring
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
-	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/jackc/pgpassfile"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
@@ -26,6 +27,8 @@ type Host struct {
 
 func (h Host) String() string { return net.JoinHostPort(h.Name, strconv.Itoa(int(h.Port))) }
 
+func (h Host) isSocket() bool { return strings.HasPrefix(h.Name, "/") && h.Addr == "" }
+
 // TapHost resolves upstream.tap, where ":5434" means that port on the upstream's host.
 func TapHost(address string, upstream Host) (Host, error) {
 	name, portText, err := net.SplitHostPort(address)
@@ -36,7 +39,7 @@ func TapHost(address string, upstream Host) (Host, error) {
 	switch {
 	case name != "":
 		return Host{Name: name, Port: uint16(port)}, err
-	case strings.HasPrefix(upstream.Name, "/") && upstream.Addr == "":
+	case upstream.isSocket():
 		return Host{Name: "localhost", Port: uint16(port)}, err
 	}
 	upstream.Port = uint16(port)
@@ -46,63 +49,39 @@ func TapHost(address string, upstream Host) (Host, error) {
 // Conninfo is a libpq connection string or URI. It holds a password, so nothing prints it.
 type Conninfo string
 
-// libpqOnly are libpq's keywords that pgconn would pass to the server, which
-// refuses them. Those not applied below tune things that walproxy does its own way.
-var libpqOnly = []string{
-	"hostaddr", "fallback_application_name", "keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count",
-	"tcp_user_timeout", "sslcompression", "ssl_min_protocol_version", "ssl_max_protocol_version", "sslkeylogfile",
-	"gssencmode", "gsslib", "gssdelegation", "load_balance_hosts", "sslcrl", "sslcrldir", "requirepeer", "requiressl",
-	"oauth_issuer", "oauth_client_id", "oauth_client_secret", "oauth_scope", "scram_client_key", "scram_server_key",
-}
-
-// tlsVersions are libpq's names, in lower case.
-var tlsVersions = map[string]uint16{
-	"":        0,
-	"tlsv1":   tls.VersionTLS10,
-	"tlsv1.1": tls.VersionTLS11,
-	"tlsv1.2": tls.VersionTLS12,
-	"tlsv1.3": tls.VersionTLS13,
-}
-
-// parse never returns pgconn's own error, which quotes the string.
+// parse returns what pgconn makes of the keywords that are left to it. Each host is listed once.
 func (c Conninfo) parse() (*pgconn.Config, error) {
-	config, err := pgconn.ParseConfig(string(c))
-	if err == nil {
-		return config, nil
-	}
-	if config := c.parseWithAddressesAsHosts(); config != nil {
-		return config, nil
-	}
-	if cause := errors.Unwrap(err); cause != nil && !strings.Contains(err.Error(), "failed to parse as") {
-		return nil, fmt.Errorf("the conninfo cannot be used: %w", cause)
-	}
-	return nil, errors.New("the conninfo is not a valid libpq connection string or URI")
-}
-
-// parseWithAddressesAsHosts rescues a list of ports that goes with hostaddr, as
-// libpq allows: pgconn matches ports with hosts alone. It returns nil for any other failure.
-func (c Conninfo) parseWithAddressesAsHosts() *pgconn.Config {
-	onePort, err := pgconn.ParseConfig(string(c.With("port", "5432")))
-	if err != nil || onePort.RuntimeParams["hostaddr"] == "" {
-		return nil
-	}
-	config, err := pgconn.ParseConfig(string(c.With("host", onePort.RuntimeParams["hostaddr"])))
+	s, err := c.settings()
 	if err != nil {
-		return nil
+		return nil, err
 	}
-	return config
+	return c.parseWith(s)
 }
 
-// Hosts lists the hosts in order.
+func (c Conninfo) parseWith(s *settings) (*pgconn.Config, error) {
+	rest := c.With("sslmode", "disable").With("sslrootcert", "").
+		With("target_session_attrs", "any").With("connect_timeout", "0")
+	if path := s.values["servicefile"]; path != "" {
+		rest = rest.With("servicefile", path)
+	}
+	config, err := pgconn.ParseConfig(string(rest))
+	if addresses := s.values["hostaddr"]; err != nil && addresses != "" {
+		// pgconn matches a list of ports with hosts alone, and libpq with hostaddr too.
+		config, err = pgconn.ParseConfig(string(rest.With("host", addresses)))
+	}
+	if err != nil {
+		return nil, explain(err)
+	}
+	return config, nil
+}
+
+// Hosts lists the hosts in order. It fails for a conninfo that cannot be used.
 func (c Conninfo) Hosts() ([]Host, error) {
-	config, err := c.parse()
+	s, err := c.settings()
 	if err != nil {
 		return nil, err
 	}
-	if err := refuseUnenforced(config.RuntimeParams); err != nil {
-		return nil, err
-	}
-	config, err = c.With("sslmode", "disable").parse() // or hosts may be listed twice
+	config, err := c.parseWith(s)
 	if err != nil {
 		return nil, err
 	}
@@ -110,22 +89,34 @@ func (c Conninfo) Hosts() ([]Host, error) {
 	for _, fallback := range config.Fallbacks {
 		hosts = append(hosts, Host{Name: fallback.Host, Port: fallback.Port})
 	}
-	list := config.RuntimeParams["hostaddr"]
-	if list == "" {
+	hosts, err = withAddresses(hosts, s.values["hostaddr"])
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(hosts, func(host Host) bool { return !host.isSocket() }) {
+		if err := s.applyTLS(config); err != nil { // only to try its files
+			return nil, err
+		}
+	}
+	return hosts, nil
+}
+
+func withAddresses(hosts []Host, hostaddr string) ([]Host, error) {
+	if hostaddr == "" {
 		return slices.Compact(hosts), nil
 	}
-	addresses := strings.Split(list, ",")
+	addresses := strings.Split(hostaddr, ",")
 	if len(hosts) == 1 {
 		hosts = slices.Repeat(hosts, len(addresses))
 	}
 	if len(addresses) != len(hosts) {
-		return nil, fmt.Errorf("the conninfo has %d hosts and %d hostaddr values", len(hosts), len(addresses))
+		return nil, invalid(fmt.Sprintf("it has %d hosts and %d hostaddr values", len(hosts), len(addresses)))
 	}
 	for i, address := range addresses {
-		hosts[i].Addr = address
-		if address != "" && strings.HasPrefix(hosts[i].Name, "/") {
+		if address != "" && hosts[i].isSocket() {
 			hosts[i].Name = address
 		}
+		hosts[i].Addr = address
 	}
 	return hosts, nil
 }
@@ -142,119 +133,108 @@ func (c Conninfo) OnlyHost() (Host, error) {
 	return hosts[0], nil
 }
 
-// refuseUnenforced rejects demands for security that pgconn cannot meet.
-func refuseUnenforced(params map[string]string) error {
-	for _, key := range []string{"sslcrl", "sslcrldir", "requirepeer"} {
-		if params[key] != "" {
-			return fmt.Errorf("the conninfo sets %s, which walproxy cannot enforce", key)
-		}
+// Warnings name each keyword that does not mean here what it means to libpq.
+func (c Conninfo) Warnings() []string {
+	s, err := c.settings()
+	if err != nil { // Hosts reports it
+		return nil
 	}
-	for _, key := range []string{"ssl_min_protocol_version", "ssl_max_protocol_version"} {
-		if _, known := tlsVersions[strings.ToLower(params[key])]; !known {
-			return fmt.Errorf("the conninfo's %s is not a TLS version such as TLSv1.2", key)
-		}
-	}
-	if params["gssencmode"] == "require" || params["requiressl"] == "1" {
-		return errors.New("the conninfo sets gssencmode=require or requiressl, " +
-			"which walproxy cannot enforce; use sslmode")
-	}
-	return nil
+	return append(s.warnings, s.tlsWarnings()...)
 }
 
-// setting matches one keyword and its value, as libpq reads them. A value may be
-// missing only at the end, and a backslash there escapes nothing.
-var setting = regexp.MustCompile(`(?s)[^=]*=[\s\v]*(?:'(?:[^'\\]|\\.)*'|((?:[^\s\v\\]|\\.)*)(\\?))`)
+// WarningsForEachHost is Warnings for a conninfo whose hosts are all needed, whatever state they are in.
+func (c Conninfo) WarningsForEachHost() []string {
+	warnings := c.Warnings()
+	if target := c.Target(); target != "" && target != "any" {
+		warnings = append(warnings, "target_session_attrs has no effect: each host is used, whatever its state")
+	}
+	return warnings
+}
 
 // For narrows the conninfo to one of its hosts.
 func (c Conninfo) For(host Host) Conninfo {
 	narrowed := c.With("host", host.Name).With("port", strconv.Itoa(int(host.Port)))
-	if strings.Contains(string(c), "hostaddr") {
+	if s, err := c.settings(); err == nil && s.values["hostaddr"] != "" {
 		return narrowed.With("hostaddr", host.Addr)
 	}
 	return narrowed
 }
 
-// ApplicationName returns the application_name that a conninfo sets, or "". It
-// opens none of the files that the conninfo names, which may be on another host.
+// ApplicationName returns the application_name in force, or "". It opens none of
+// the certificates that the conninfo names, which may be on another host.
 func (c Conninfo) ApplicationName() string {
-	bare := c
-	for _, key := range []string{"sslrootcert", "sslcert", "sslkey", "passfile"} {
-		bare = bare.With(key, "")
+	s, err := c.settings()
+	if err != nil {
+		return c.Value("application_name")
 	}
-	config, err := bare.With("sslmode", "disable").parse()
+	return s.values["application_name"]
+}
+
+// Name is ApplicationName, or without one the fallback_application_name.
+func (c Conninfo) Name() string {
+	s, err := c.settings()
 	if err != nil {
 		return ""
 	}
-	return config.RuntimeParams["application_name"]
+	return s.name()
 }
 
-// With overrides one keyword.
-func (c Conninfo) With(key, value string) Conninfo {
-	text := string(c)
-	if !strings.HasPrefix(text, "postgres://") && !strings.HasPrefix(text, "postgresql://") {
-		escaped := strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value)
-		return Conninfo(closeLastValue(text) + " " + key + "='" + escaped + "'")
+func (s *settings) name() string {
+	if name, isSet := s.values["application_name"]; isSet {
+		return name
 	}
-	_, rest, _ := strings.Cut(text, "://")
-	if i := strings.IndexAny(rest, "@/"); i >= 0 && rest[i] == '@' { // a password may hold a "?"
-		rest = rest[i+1:]
-	}
-	switch _, query, found := strings.Cut(rest, "?"); {
-	case !found:
-		text += "?"
-	case query != "" && !strings.HasSuffix(query, "&"):
-		text += "&"
-	}
-	return Conninfo(text + key + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20"))
-}
-
-// closeLastValue keeps a value that is empty, or ends in a backslash, from swallowing what is added after it.
-func closeLastValue(text string) string {
-	settings := setting.FindAllStringSubmatchIndex(text, -1)
-	if len(settings) == 0 {
-		return text
-	}
-	last := settings[len(settings)-1]
-	bareStart, bareEnd := last[2], last[3] // of a value without quotes; negative for a quoted one
-	end := last[1]
-	switch {
-	case bareStart < 0 || end < len(text):
-		return text
-	case bareStart == bareEnd:
-		return text[:bareEnd] + "''"
-	}
-	return text[:bareEnd]
+	return s.values["fallback_application_name"]
 }
 
 // Config returns the settings for one host, with its own TLS name and its own
 // line of the password file. The caller adds the kind of connection.
 func (c Conninfo) Config(host Host) (*pgconn.Config, error) {
-	config, err := c.With("host", host.Name).With("port", strconv.Itoa(int(host.Port))).parse()
+	c = c.With("host", host.Name).With("port", strconv.Itoa(int(host.Port)))
+	s, err := c.settings()
 	if err != nil {
 		return nil, err
 	}
+	config, err := c.parseWith(s)
+	if err != nil {
+		return nil, err
+	}
+	config.ConnectTimeout = s.connectTimeout()
+	config.DialFunc = s.dialer().DialContext
 	if host.Addr != "" {
 		config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{host.Addr}, nil }
 	}
-	tlsConfigs := []*tls.Config{config.TLSConfig}
-	for _, fallback := range config.Fallbacks {
-		tlsConfigs = append(tlsConfigs, fallback.TLSConfig)
+	s.setStartupParams(config.RuntimeParams)
+	if host.isSocket() {
+		config.Password = cmp.Or(config.Password, s.socketPassword(config))
+		return config, nil
 	}
-	oldest := tlsVersions[strings.ToLower(config.RuntimeParams["ssl_min_protocol_version"])]
-	newest := tlsVersions[strings.ToLower(config.RuntimeParams["ssl_max_protocol_version"])]
-	for _, each := range tlsConfigs {
-		if each != nil {
-			each.MinVersion = max(tls.VersionTLS12, oldest)
-			each.MaxVersion = newest
+	return config, s.applyTLS(config)
+}
+
+// setStartupParams leaves only what is meant for the server. pgconn would send every keyword that it does not know.
+func (s *settings) setStartupParams(params map[string]string) {
+	for key := range keywords {
+		delete(params, key)
+	}
+	for key, value := range map[string]string{
+		"application_name": s.name(),
+		"options":          s.values["options"],
+		"client_encoding":  s.values["client_encoding"],
+	} {
+		if value != "" {
+			params[key] = value
 		}
 	}
-	for _, key := range libpqOnly {
-		delete(config.RuntimeParams, key)
+	if params["client_encoding"] == "auto" { // libpq's word, not the server's
+		delete(params, "client_encoding")
 	}
-	delete(config.RuntimeParams, "replication")
-	if config.RuntimeParams["client_encoding"] == "auto" { // libpq's word, not the server's
-		delete(config.RuntimeParams, "client_encoding")
+}
+
+// socketPassword looks in the password file under the socket's directory. pgconn looks only under "localhost".
+func (s *settings) socketPassword(config *pgconn.Config) string {
+	file, err := pgpassfile.ReadPassfile(cmp.Or(s.values["passfile"], inHome(".pgpass")))
+	if err != nil { // libpq too goes on without
+		return ""
 	}
-	config.ValidateConnect = nil // it would send SQL, which a walsender refuses
-	return config, nil
+	return file.FindPassword(config.Host, strconv.Itoa(int(config.Port)), config.Database, config.User)
 }

@@ -19,6 +19,7 @@ import (
 // File is a kind of config file.
 type File interface {
 	Common() (config.Log, config.Admin)
+	Warnings() []string
 }
 
 // Daemon is one process with a config file of some kind.
@@ -46,7 +47,14 @@ func New[Kind File](path string, load func(path string) (*Kind, error)) (*Daemon
 	d.Logger, d.level = NewLogger(log)
 	d.file.Store(file)
 	d.lastReload.Store(&status.Reload{RestartKeys: []string{}})
+	d.logWarnings()
 	return d, nil
+}
+
+func (d *Daemon[Kind]) logWarnings() {
+	for _, warning := range (*d.File()).Warnings() {
+		d.Logger.Warn("a setting does not do what it says", zap.String("warning", warning))
+	}
 }
 
 // File returns the settings in force.
@@ -99,6 +107,7 @@ func (d *Daemon[Kind]) reload(apply func(*Kind) error) (restartKeys []string, er
 	d.file.Store(file)
 	log, _ := (*file).Common()
 	setLevel(d.level, log)
+	d.logWarnings()
 	return restartKeys, nil
 }
 

@@ -38,6 +38,9 @@ var upstreamRemedies = []remedy{
 	{[]string{"password authentication", "pg_hba.conf", "permission denied to start", "replication role"},
 		"correct the login in upstream.conninfo, or admit it on the server; `walproxy check` says how"},
 	{[]string{"no host is known"}, "make sure that one of patroni.urls answers"},
+	{[]string{"target_session_attrs is"},
+		"point upstream.conninfo at a host of that kind, or change its target_session_attrs and reload"},
+	{[]string{"tls: ", "x509: "}, "make the TLS keywords of upstream.conninfo agree with the server's certificate"},
 	{[]string{"is in recovery"}, "start the primary, promote a standby after a handover, " +
 		"or add the new primary to upstream.conninfo and reload"},
 	{nil, "make sure that the upstream is running, and that this host can reach it"},

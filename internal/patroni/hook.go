@@ -17,8 +17,8 @@ type hook struct {
 }
 
 var (
-	secretKeywords = []string{"password", "sslpassword"}
-	fileKeywords   = []string{"passfile", "sslrootcert", "sslcert", "sslkey"}
+	secretKeywords = []string{"password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key"}
+	fileKeywords   = []string{"passfile", "sslrootcert", "sslcert", "sslkey", "sslcrl", "sslcrldir"}
 )
 
 // forMembers readies a conninfo for the hook, which runs on other hosts and is logged there.

@@ -36,6 +36,8 @@ const ProbeName = "walproxy probe"
 type Conn struct {
 	*pgconn.PgConn
 	Host connstring.Host
+	// prelude goes before each Query.
+	prelude string
 }
 
 // ReplicationConfig is Config for a physical replication connection.
@@ -55,12 +57,15 @@ func ReplicationConfig(c connstring.Conninfo, host connstring.Host, params map[s
 }
 
 // Dial opens a physical replication connection, with more startup parameters.
+// Those that only a walproxy understands are left out for a host that rejects them.
 func Dial(ctx context.Context, c connstring.Conninfo, host connstring.Host, params map[string]string) (*Conn, error) {
 	config, err := ReplicationConfig(c, host, params)
 	if err != nil {
 		return nil, err
 	}
-	return Connect(ctx, host, config)
+	conn, _, err := connectOrOmit(ctx, host, config,
+		protocol.ParamWindow, protocol.ParamCompression, protocol.ParamAhead)
+	return conn, err
 }
 
 // DialTap is Dial for a tap, which takes the password that is used for its primary.
@@ -81,7 +86,23 @@ func DialTap(
 
 // Connect is Dial for a config that the caller has adjusted.
 func Connect(ctx context.Context, host connstring.Host, config *pgconn.Config) (*Conn, error) {
-	conn, err := pgconn.ConnectConfig(ctx, config)
+	conn, err := connect(ctx, host, config)
+	return conn, explain(host, err)
+}
+
+func connect(ctx context.Context, host connstring.Host, config *pgconn.Config) (*Conn, error) {
+	conn, err := pgconn.ConnectConfig(ctx, withLibpqPassword(config))
+	if err != nil {
+		return nil, err
+	}
+	return &Conn{PgConn: conn, Host: host}, nil
+}
+
+// explain keeps the most telling part of a failure to connect, or of nil.
+func explain(host connstring.Host, err error) error {
+	if err == nil {
+		return nil
+	}
 	var refusal *pgconn.PgError
 	if errors.As(err, &refusal) { // more telling than the list of attempts
 		err = refusal
@@ -89,10 +110,7 @@ func Connect(ctx context.Context, host connstring.Host, config *pgconn.Config) (
 		attempts := strings.Split(cause.Error(), "\n")
 		err = errors.New(attempts[len(attempts)-1])
 	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot connect to %s: %w", host, err)
-	}
-	return &Conn{conn, host}, nil
+	return fmt.Errorf("cannot connect to %s: %w", host, err)
 }
 
 // Close says goodbye without waiting long for a dead peer.
@@ -107,6 +125,11 @@ func (c *Conn) Role() string { return c.ParameterStatus(protocol.ParamRole) }
 
 // InRecovery reports a standby, or a proxy that has lost its own upstream.
 func (c *Conn) InRecovery() bool { return c.ParameterStatus("in_hot_standby") == "on" }
+
+// Meets returns a connstring.ErrUnwanted unless the host is of the kind that a target asks for.
+func (c *Conn) Meets(target connstring.Target) error {
+	return target.Judge(c.Host, c.InRecovery(), c.ParameterStatus("default_transaction_read_only") == "on")
+}
 
 // HasCode reports whether err is the server's error with a SQLSTATE.
 func HasCode(err error, code string) bool {

@@ -1,6 +1,7 @@
 package pgclient
 
 import (
+	"context"
 	"maps"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -28,5 +29,16 @@ func ConfigFor(c connstring.Conninfo, host connstring.Host, login Login) (*pgcon
 	config.Database = login.Params["database"]
 	config.SSLCertMode = "disable"
 	config.RuntimeParams = maps.Clone(login.Params)
+	KeepOffStandbys(config, c, host)
 	return config, nil
+}
+
+// KeepOffStandbys makes Connect refuse a standby if the conninfo asks for a primary: its
+// address may have moved. That a session is read-only does not count, since a role can make it so.
+func KeepOffStandbys(config *pgconn.Config, c connstring.Conninfo, host connstring.Host) {
+	if target := c.Target(); target.NeedsPrimary() {
+		config.AfterConnect = func(_ context.Context, conn *pgconn.PgConn) error {
+			return target.Judge(host, (&Conn{PgConn: conn}).InRecovery(), false)
+		}
+	}
 }

@@ -56,14 +56,18 @@ func DialSQL(ctx context.Context, c connstring.Conninfo, host connstring.Host, a
 	}
 	config.Password = replication.Password // the password file may have a line for replication alone
 	config.ConnectTimeout = replication.ConnectTimeout
-	return Connect(ctx, host, config)
+	conn, omitted, err := connectOrOmit(ctx, host, config, "search_path")
+	if err == nil && omitted { // a plain SET could pass to the pooler's next client
+		conn.prelude = "set local search_path = pg_catalog; "
+	}
+	return conn, err
 }
 
 // Query returns the rows of one or more statements as text, with NULL as "".
 // It uses the simple protocol, the only one that a replication connection
 // takes. It adds nothing to the server's error: the SQL may contain a password.
 func (c *Conn) Query(ctx context.Context, sql string) ([][]string, error) {
-	results, err := c.Exec(ctx, sql).ReadAll()
+	results, err := c.Exec(ctx, c.prelude+sql).ReadAll()
 	if err != nil {
 		return nil, err
 	}

@@ -78,6 +78,7 @@ func connect(ctx context.Context, conninfo connstring.Conninfo, followed string)
 	if err != nil {
 		return nil, err
 	}
+	pgclient.KeepOffStandbys(config, conninfo, hosts[chosen])
 	return pgclient.Connect(ctx, hosts[chosen], config)
 }
 

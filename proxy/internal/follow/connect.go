@@ -30,6 +30,9 @@ func (f *Follower) follow(ctx context.Context, host connstring.Host) error {
 	if err != nil {
 		return err
 	}
+	if err := conn.Meets(file.Target); err != nil { // its address may have moved since the probe
+		return err
+	}
 	log, err := f.meet(setup, conn, upstream)
 	if err != nil {
 		return err

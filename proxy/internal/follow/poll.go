@@ -25,7 +25,7 @@ func (p poll) isComplete() bool {
 
 // best returns the host to follow, or an error that says what is wrong with each.
 func (p poll) best(ours lineage.Lineage) (connstring.Host, error) {
-	var usable []lineage.Candidate
+	var usable, preferred []lineage.Candidate
 	var reasons hostErrors
 	for _, host := range p.hosts {
 		a, heard := p.latest[host]
@@ -34,9 +34,16 @@ func (p poll) best(ours lineage.Lineage) (connstring.Host, error) {
 			reasons = append(reasons, fmt.Errorf("%s has not answered", host))
 		case a.err != nil:
 			reasons = append(reasons, a.err)
-		default:
+		case a.unwanted != nil:
+			reasons = append(reasons, a.unwanted)
+		case a.isLastResort, a.candidate.FailedProof:
 			usable = append(usable, a.candidate)
+		default:
+			preferred = append(preferred, a.candidate)
 		}
+	}
+	if len(preferred) > 0 {
+		usable = preferred
 	}
 	if len(usable) == 0 {
 		return connstring.Host{}, fmt.Errorf("no host can be followed: %w", reasons)

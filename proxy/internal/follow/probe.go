@@ -95,7 +95,12 @@ func (p *prober) examine(ctx context.Context, conn *pgclient.Conn) (lineage.Cand
 		return candidate, err
 	}
 	candidate.FailedProof = p.failedLately(conn.Host)
-	return candidate, ours.Judge(candidate, p.settings.Get().HasChoiceOfHosts())
+	file := p.settings.Get()
+	// An unwanted standby is refused outright, or its timeline could lift a fence with no ballot.
+	if candidate.InRecovery && file.Target.NeedsPrimary() {
+		return candidate, conn.Meets(file.Target)
+	}
+	return candidate, ours.Judge(candidate, file.ShunsStandbys())
 }
 
 // dialAside connects under a name that synchronous_standby_names does not list.
@@ -111,6 +116,10 @@ type answer struct {
 	// supersedes is set for a promotion that the log has not noted, and whose history is proven.
 	supersedes bool
 	err        error
+	// unwanted is why target_session_attrs passes the host over. Its promotion counts all the same.
+	unwanted error
+	// isLastResort is set for a host that target_session_attrs takes only if no other will do.
+	isLastResort bool
 }
 
 // probe examines a host without seeming a standby to it.
@@ -123,7 +132,9 @@ func (p *prober) probe(ctx context.Context, host connstring.Host, proveNews bool
 	}
 	defer conn.Close()
 	candidate, err := p.examine(ctx, conn)
-	a := answer{host: host, candidate: candidate, err: err}
+	target := p.settings.Get().Target
+	a := answer{host: host, candidate: candidate, err: err, unwanted: conn.Meets(target)}
+	a.isLastResort = !target.Prefers(candidate.InRecovery)
 	log, noLog := p.store.Log()
 	if err != nil || noLog != nil || !proveNews || !p.store.Lineage().Supersedes(candidate) {
 		return a
@@ -200,7 +211,7 @@ func (p *prober) choose(ctx context.Context) (connstring.Host, error) {
 	heard := poll{hosts: hosts, latest: map[connstring.Host]answer{}}
 	p.probeAll(ctx, search{interval: searchInterval}, func(a answer) bool {
 		heard.latest[a.host] = a
-		if a.err == nil {
+		if a.err == nil && a.unwanted == nil && !a.isLastResort {
 			time.AfterFunc(probeGrace, stopWaiting)
 		}
 		reloaded := !slices.Equal(hosts, p.settings.Get().Hosts)

@@ -21,6 +21,8 @@ type Settings struct {
 	Rule *quorum.Rule
 	// Hosts are Patroni's servers and those of upstream.conninfo. There are none until a new proxy hears from Patroni.
 	Hosts []connstring.Host
+	// Target is the target_session_attrs of upstream.conninfo.
+	Target connstring.Target
 	// PatroniAPI is nil without patroni.urls. PatroniError says why Hosts may be out of date, if they may.
 	PatroniAPI   *patroni.Client
 	PatroniError error
@@ -34,8 +36,10 @@ type Settings struct {
 // ErrPatroniUnheard is the PatroniError of a proxy that has just started.
 var ErrPatroniUnheard = errors.New("no answer from Patroni yet")
 
-// HasChoiceOfHosts reports that a standby among the hosts is not meant to be followed.
-func (s *Settings) HasChoiceOfHosts() bool { return len(s.Hosts) > 1 || s.PatroniAPI != nil }
+// ShunsStandbys reports that a standby among the hosts is not meant to be followed.
+func (s *Settings) ShunsStandbys() bool {
+	return s.Target.ShunsStandbys(len(s.Hosts) > 1 || s.PatroniAPI != nil)
+}
 
 // Conninfo returns upstream.conninfo.
 func (s *Settings) Conninfo() connstring.Conninfo { return connstring.Conninfo(s.Upstream.Conninfo) }
@@ -70,8 +74,10 @@ func (l *Live) Apply(file *config.Run) error {
 	if err := errors.Join(ruleErr, hostsErr, patroniErr, groupErr, policyErr); err != nil {
 		return err
 	}
+	next := Settings{Run: file, Rule: rule, PatroniAPI: api, Members: members, Policy: policy, namedHosts: hosts}
+	next.Target = next.Conninfo().Target()
 	l.mu.Lock()
-	l.publish(Settings{Run: file, Rule: rule, PatroniAPI: api, Members: members, Policy: policy, namedHosts: hosts})
+	l.publish(next)
 	l.mu.Unlock()
 	l.changed.Fire()
 	return nil

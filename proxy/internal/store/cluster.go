@@ -14,11 +14,12 @@ import (
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
-const clusterFile = "cluster"
+const clusterFile = config.ClusterFile
 
 // Cluster is the upstream's settings, kept so that clients can be answered without it.
 type Cluster struct {
 	Settings map[string]string `json:"settings"`
+	config.NameRecord
 }
 
 // reportedSettings come with every login; shownSettings must be asked for.
@@ -80,7 +81,8 @@ func (s *Store) loadCluster() {
 
 // RememberCluster stores settings that have changed, as after a minor upgrade.
 func (s *Store) RememberCluster(c *Cluster) error {
-	if old := s.cluster.Load(); old != nil && maps.Equal(old.Settings, c.Settings) {
+	c.NameRecord = s.settings.Get().Upstream.NameRecord()
+	if old := s.cluster.Load(); old != nil && maps.Equal(old.Settings, c.Settings) && old.NameRecord == c.NameRecord {
 		return nil
 	}
 	if err := disk.WriteRecord(s.Dir, clusterFile, c); err != nil {

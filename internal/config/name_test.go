@@ -1,0 +1,54 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/configfile"
+	"github.com/walproxy/walproxy/internal/disk"
+)
+
+func TestWhichNameAProxyTakes(t *testing.T) {
+	t.Setenv("PGAPPNAME", "")
+	earlier, current := &NameRecord{}, &NameRecord{HeedsConninfo: true}
+	for _, c := range []struct {
+		conninfo, key string
+		stored        *NameRecord
+		want, warning string
+	}{
+		{"", "", nil, "walproxy", ""},
+		{"application_name=a", "", nil, "a", ""},
+		{"application_name=a", "", current, "a", ""},
+		{"fallback_application_name=f", "", nil, "f", ""},
+		{"application_name=a fallback_application_name=f", "", nil, "a", ""},
+		{"application_name=a", "a", earlier, "a", ""},
+		{"fallback_application_name=f", "k", nil, "k", ""},
+		{"application_name=a", "k", nil, "k", "comes first"},
+		{"application_name=a", "walproxy", nil, "walproxy", "comes first"},
+		{"application_name=caf\u00e9", "", nil, "walproxy", "ASCII"},
+		{"application_name=a", "", earlier, "walproxy", "earlier release"},
+		{"", "", earlier, "walproxy", ""},
+	} {
+		dir := t.TempDir()
+		if c.stored != nil {
+			if err := disk.WriteRecord(disk.Dir(dir), ClusterFile, c.stored); err != nil {
+				t.Fatal(err)
+			}
+		}
+		text := fmt.Sprintf("data_dir: %s\nusers: [{name: a, password: b}]\n"+
+			"upstream:\n  conninfo: host=db %s\n  application_name: %s", dir, c.conninfo, c.key)
+		file, err := configfile.Parse[Run]("walproxy.yaml", []byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		warnings := strings.Join(file.Warnings(), "\n")
+		if file.Upstream.ApplicationName != c.want ||
+			!strings.Contains(warnings, c.warning) || (warnings == "") != (c.warning == "") {
+			t.Errorf("%+v: named %q, with the warnings %q", c, file.Upstream.ApplicationName, warnings)
+		}
+		if isHeldOver := c.warning == "earlier release"; file.Upstream.NameRecord().HeedsConninfo == isHeldOver {
+			t.Errorf("%+v: it notes %+v", c, file.Upstream.NameRecord())
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/walproxy/walproxy/internal/testing/testbed"
+)
+
+// dropStreams makes the proxies that stream from some servers connect again.
+func dropStreams(servers ...*testbed.Postgres) {
+	for _, server := range servers {
+		server.SQL("select pg_terminate_backend(pid) from pg_stat_replication where application_name = 'proxy'")
+	}
+}
+
+func waitForStream(server *testbed.Postgres, name string) {
+	server.WaitFor("select count(*) = 1 from " + testbed.Streams + " where application_name = '" + name + "'")
+}
+
+func TestTargetSessionAttrsChoosesAmongHosts(t *testing.T) {
+	bed := parallelBed(t)
+	primary := bed.Primary("primary", keepWAL)
+	standby := bed.Standby("standby", primary, keepWAL)
+	asking := func(target string) string {
+		return testbed.MultiHostConninfo([]testbed.Endpoint{primary, standby}, "target_session_attrs="+target)
+	}
+	proxy := bed.Proxy("proxy", primary, testbed.Set("upstream.conninfo", asking("standby")))
+	waitForStream(standby, "proxy")
+	requireCheck(bed, proxy.Daemon, nil, "warning +config .*target_session_attrs makes the proxy follow a standby")
+	ask := func(target string) {
+		proxy.Settings["upstream.conninfo"] = asking(target)
+		proxy.WriteConfig()
+		bed.Run("psql", "-X", "-h", proxy.DataDir, "-p", "5432", "-c", "RELOAD")
+		standby.CatchUp(primary)
+		dropStreams(primary, standby)
+	}
+	for _, step := range []struct {
+		target string
+		want   *testbed.Postgres
+	}{{"read-write", primary}, {"read-only", standby}, {"any", primary}} {
+		ask(step.target)
+		waitForStream(step.want, "proxy")
+	}
+
+	t.Log("a primary that stops matching")
+	primary.Set("default_transaction_read_only", "on")
+	ask("read-write")
+	waitForUpstreamError(bed, proxy, "is read-only, and target_session_attrs is read-write.*is in recovery")
+	requireCheck(bed, proxy.Daemon, nil, "error +upstream .*is read-only, and target_session_attrs")
+	ask("primary")
+	waitForStream(primary, "proxy")
+
+	t.Log("a promotion counts, though its host is not wanted")
+	ask("standby")
+	waitForStream(standby, "proxy")
+	standby.Promote()
+	waitForUpstreamError(bed, proxy, "is not a standby")
+	proxy.Settings["upstream.conninfo"] = asking("prefer-standby")
+	proxy.Reload()
+	waitForStream(standby, "proxy")
+}
+
+func TestAnAddressThatMovesBehindAPooler(t *testing.T) {
+	bed := parallelBed(t)
+	primary := bed.Primary("primary", keepWAL)
+	standby := bed.Standby("standby", primary, keepWAL)
+	pooler := bed.Pooler(primary)
+	proxy := bed.Proxy("proxy", pooler, testbed.SetAll(testbed.Settings{
+		"upstream.conninfo":         testbed.Conninfo(pooler, "target_session_attrs=read-write application_name=proxy"),
+		"upstream.application_name": nil,
+		"users":                     testbed.Users(testbed.Settings{"admin": true, "passthrough": true}),
+	}))
+	primary.MakeSynchronous("proxy")
+	primary.SQL("alter role " + testbed.User + " set synchronous_commit = remote_apply")
+	requireCheck(bed, proxy.Daemon, nil, "error +commits +role .* remote_apply") // which takes SQL
+	standby.CatchUp(primary)
+
+	pooler.MoveTo(standby)
+	dropStreams(primary)
+	const unwanted = "is in recovery, and target_session_attrs is read-write"
+	waitForUpstreamError(bed, proxy, unwanted)
+	_, err := bed.TryRun("psql", testbed.Conninfo(proxy, "dbname=postgres"), "-Xc", "select")
+	requireFailure(bed, err, unwanted)
+	if slots := standby.SQL("select count(*) from pg_replication_slots"); slots != "0" {
+		t.Errorf("the standby has %s slots", slots)
+	}
+
+	mustHandOver(bed, standby, proxy)
+	standby.Promote()
+	requireFollowing(bed, standby, proxy)
+}
+
+func TestAnUpgradeDoesNotRenameAProxy(t *testing.T) {
+	bed := parallelBed(t)
+	primary := bed.Primary("primary")
+	proxy := bed.Proxy("proxy", primary, testbed.Binary(bed.ReleasedWalproxy()), testbed.SetAll(testbed.Settings{
+		"upstream.conninfo":         testbed.Conninfo(primary, "application_name=pasted sslcompression=1"),
+		"upstream.application_name": nil,
+	}))
+	restartAs := func(name string) {
+		proxy.Restart()
+		waitForStream(primary, name)
+	}
+	primary.MakeSynchronous("walproxy")
+	proxy.SetBinary(bed.Walproxy())
+	for range 2 {
+		restartAs("walproxy")
+		primary.SQL(testbed.Insert)
+	}
+	proxy.WaitForLog("application_name is not used.*earlier release")
+	proxy.WaitForLog("sslcompression has no effect")
+	requireCheck(bed, proxy.Daemon, nil, "warning +config .*application_name is not used",
+		"warning +config .*sslcompression", `ok +commits +"walproxy" is in`)
+
+	t.Log("once the file has named it, the conninfo counts")
+	proxy.Settings["upstream.application_name"] = "pasted"
+	restartAs("pasted")
+	primary.MakeSynchronous("pasted")
+	proxy.Settings["upstream.application_name"] = nil
+	restartAs("pasted")
+	if report := requireCheck(bed, proxy.Daemon, nil); strings.Contains(report, "is not used") {
+		t.Errorf("it still warns:\n%s", report)
+	}
+}
