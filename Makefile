@@ -5,7 +5,7 @@ RACE ?= -race
 # Tests against real servers mostly wait, so more run at once than there are cores.
 GO_TEST = go test $(RACE) -count=1 -parallel=4 -timeout=12m $(TESTFLAGS)
 
-TEST_TOOLS = postgresql postgresql-14 postgresql-18 versitygw etcd patroni promtool pgbackrest
+TEST_TOOLS = postgresql postgresql-14 postgresql-18 versitygw etcd patroni promtool pgbackrest barman
 
 .PHONY: build tools test test-servers test-all lint demo clean
 

@@ -7,6 +7,7 @@
 // it, and none knows Server:
 //
 //	console, session  answer admins, and clients that take the proxy for PostgreSQL
+//	views             adds the proxy's slots and clients to a pass-through session's queries
 //	member            is a member of Patroni's cluster, for others to follow
 //	follow            chooses the upstream, streams from it and its tap, and learns
 //	ack               acknowledges, and sends feedback

@@ -177,7 +177,7 @@ func (s statement) uses() (uses []use) {
 		case (keyword == "," || keyword == "join") && current == fromList:
 			expectsTable = true
 		case keyword == "group" && s.keyword(i-1) == "within": // part of an aggregate
-		case current == opening, keyword == "table", slices.Contains(afterFromList, keyword):
+		case current == opening, slices.Contains(afterFromList, keyword):
 			current = elsewhere
 		}
 	}
