@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 )
@@ -14,21 +16,28 @@ var version = "devel"
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
-		runCommand(),
-		tapCommand(),
-		prefetchCommand(),
+		outliveReader(runCommand()),
+		outliveReader(tapCommand()),
+		outliveReader(prefetchCommand()),
 		checkCommand(),
 		statusCommand(),
 		healthCommand(),
 		slotCommand(),
-		handoverCommand(),
+		outliveReader(handoverCommand()),
 		resumeCommand(),
 		joinCommand(),
-		patroniCommand(),
-		repairCommand(),
+		outliveReader(patroniCommand()),
+		outliveReader(repairCommand()),
 		restoreCommand(),
 		versionCommand(),
 	}
+}
+
+// outliveReader is for commands that must not die halfway because nobody reads their output any more.
+// SIGPIPE is caught, since the programs that they start would inherit an ignored signal.
+func outliveReader(command *cobra.Command) *cobra.Command {
+	command.PersistentPreRun = func(*cobra.Command, []string) { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
+	return command
 }
 
 // exitError ends the program with a status. Its cause, if any, has not been reported yet.

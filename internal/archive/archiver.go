@@ -98,6 +98,9 @@ func (a *Archiver) Run(ctx context.Context, log *buffer.Log, fetch Fetch) error 
 	if a.to == nil {
 		return nil
 	}
+	if c, isCommand := a.to.(*command); isCommand {
+		defer c.endChildren()
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.send(ctx, log) })
 	group.Go(func() error { return (&mender{Archiver: a, log: log, fetch: fetch}).run(ctx) })

@@ -28,6 +28,8 @@ type command struct {
 	logger *zap.Logger
 	// busy keeps to one file at a time, even while a gap is being filled.
 	busy sync.Mutex
+	// children may be nil. It outlasts a run that succeeds, since a tool may leave a helper for the next.
+	children *tether
 }
 
 // claim clears away the copies that a crash left.
@@ -94,7 +96,7 @@ func writeChunks(out io.Writer, f file) error {
 	return nil
 }
 
-// run lets the command go on for stopGrace after ctx ends.
+// run lets the command go on for stopGrace after ctx ends. It needs busy.
 func (c *command) run(ctx context.Context, on subject) error {
 	limit, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
@@ -102,12 +104,28 @@ func (c *command) run(ctx context.Context, on subject) error {
 		time.AfterFunc(stopGrace, func() { cancel(ctx.Err()) })
 	})
 	defer stopWatching()
-	output, err := c.shell.run(limit, on, 0)
+	if c.children == nil {
+		children, err := newTether(ctx)
+		if err != nil {
+			return fmt.Errorf("start archive.command: %w", err)
+		}
+		c.children = children
+	}
+	output, err := c.shell.run(limit, on, c.children)
 	if err == nil {
 		return nil
 	}
+	c.endChildren()
 	if output != "" {
 		c.logger.Warn("output of the failed archive.command", zap.String("output", output))
 	}
 	return fmt.Errorf("archive.command failed: %w", err)
+}
+
+// endChildren kills whatever the command has left running. No run may be under way.
+func (c *command) endChildren() {
+	if c.children != nil {
+		c.children.cut()
+		c.children = nil
+	}
 }

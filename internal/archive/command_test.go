@@ -20,9 +20,12 @@ func TestCommandContract(t *testing.T) {
 	dir := disk.Dir(filepath.Join(t.TempDir(), "it's $(a) dir"))
 	must(t, dir.MakeDir("."))
 	core, logs := observer.New(zap.InfoLevel)
+	c := &command{logger: zap.New(core)}
+	defer c.endChildren()
 	put := func(ctx context.Context, text string, timeout time.Duration) error {
+		c.shell = shell{text, timeout, dir}
 		f := file{firstSegment, 6, 4, strings.NewReader("data and more")}
-		return (&command{shell: shell{text, timeout, dir}, logger: zap.New(core)}).put(ctx, testLayout, f)
+		return c.put(ctx, testLayout, f)
 	}
 	read := func(name string) string {
 		content, _ := os.ReadFile(dir.Path(name))
@@ -46,6 +49,12 @@ func TestCommandContract(t *testing.T) {
 	t.Log("a timeout ends the command's children too, and is a failure whatever the command then says")
 	stubborn := "trap 'exit 0' TERM; (trap '' TERM; exec sleep 600) & echo $! > child; wait"
 	wantError(t, put(t.Context(), stubborn, time.Second), "timed out after 1s")
+	awaitEnd(t, dir.Path("child"))
+
+	t.Log("a helper that a command leaves is there for the next, and ends with the archiver")
+	must(t, put(t.Context(), "sleep 600 >/dev/null 2>&1 & echo $! > child", 0))
+	must(t, put(t.Context(), "grep -q '^State:.[RSD]' /proc/$(cat child)/status", 0))
+	c.endChildren()
 	awaitEnd(t, dir.Path("child"))
 
 	t.Log("a shutdown lets the command finish")

@@ -87,7 +87,12 @@ func (r *restoreCommand) run(ctx context.Context, on subject, sizeLimit int64) e
 			}
 		}
 	}()
-	output, err := r.shell.runTethered(ctx, on)
+	children, err := newTether(ctx)
+	if err != nil {
+		return fmt.Errorf("start archive.restore_command: %w", err)
+	}
+	defer children.cut() // none may go on writing the file
+	output, err := r.shell.run(ctx, on, children)
 	name := filepath.Base(on.path)
 	var exit *exec.ExitError
 	if errors.As(err, &exit) && exit.ExitCode() == exitNotFound {

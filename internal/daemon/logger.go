@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"io"
 	"os"
 
 	"go.uber.org/zap"
@@ -11,6 +12,10 @@ import (
 
 // NewLogger returns a logger that writes to standard error, and its level, which a reload may change.
 func NewLogger(settings config.Log) (*zap.Logger, zap.AtomicLevel) {
+	return newLogger(settings, os.Stderr)
+}
+
+func newLogger(settings config.Log, out io.Writer) (*zap.Logger, zap.AtomicLevel) {
 	format := zap.NewProductionEncoderConfig()
 	format.EncodeTime = zapcore.RFC3339NanoTimeEncoder
 	format.EncodeDuration = zapcore.StringDurationEncoder
@@ -20,7 +25,7 @@ func NewLogger(settings config.Log) (*zap.Logger, zap.AtomicLevel) {
 	}
 	level := zap.NewAtomicLevel()
 	setLevel(level, settings)
-	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level)), level
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(escaper{out})), level)), level
 }
 
 func setLevel(level zap.AtomicLevel, settings config.Log) {
