@@ -14,6 +14,9 @@ const tearings = 60
 func TestRecoveryKeepsNoTornPartOfAnAbandonedRecord(t *testing.T) {
 	for seed := range uint64(tearings) {
 		f := newFixture(t, seed)
+		if seed%2 == 1 {
+			f.primary.Dialect = walgen.Version19
+		}
 		f.create(f.primary.Start)
 		f.store(50)
 		f.primary.Append(walgen.Data, 700, 1)

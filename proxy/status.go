@@ -39,6 +39,9 @@ func (l *life) ownStatus() status.Proxy {
 		doc.Clients = append(doc.Clients, client.Status())
 	}
 	doc.Upstream.ApplicationName = l.settings.Get().Upstream.ApplicationName
+	if cluster := l.store.Cluster(); cluster != nil {
+		doc.Upstream.ServerVersion = cluster.ServerVersion()
+	}
 	if err := l.member.Trouble(); err != nil {
 		doc.MemberError = err.Error()
 	}

@@ -107,7 +107,7 @@ func leadOfTap(ctx context.Context, in *inspection) time.Duration {
 // flushByStatistics is zero for a role that cannot run SQL, too.
 func flushByStatistics(ctx context.Context, s *server) time.Duration {
 	query := flushTimeUpTo17
-	if version, _ := s.conn.Show(ctx, "server_version_num"); version >= "180000" {
+	if s.conn.Version().TimesWALInStatIO {
 		query = flushTimeFrom18
 	}
 	rows, err := s.query(ctx, query)

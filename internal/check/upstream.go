@@ -16,11 +16,7 @@ import (
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/patroni"
 	"github.com/walproxy/walproxy/internal/pgclient"
-)
-
-const (
-	oldestVersion = 14
-	newestVersion = 18
+	"github.com/walproxy/walproxy/internal/pgversion"
 )
 
 // checkUpstream logs in to every host, and finds the one that the proxy would follow.
@@ -158,8 +154,6 @@ func isTLSFailure(err error) bool {
 
 func describeServer(in *inspection, s *server) {
 	version, _, _ := strings.Cut(s.conn.ParameterStatus("server_version"), " ")
-	var major int
-	_, _ = fmt.Sscanf(version, "%d", &major) // zero counts as too old
 	role := "a primary"
 	if s.isProxy() {
 		role = "a walproxy"
@@ -186,10 +180,11 @@ func describeServer(in *inspection, s *server) {
 	case in.primary != nil && s != in.primary && !s.isProxy() && !s.InRecovery && !in.primary.InRecovery:
 		in.warn("%s is a primary too; the proxy follows %s", s.host, in.primary.host).
 			fix("stop the deposed one, and rewind it")
-	case major < oldestVersion:
-		in.fail("walproxy needs PostgreSQL %d or later", oldestVersion).fix("upgrade %s", s.host)
-	case major > newestVersion:
-		in.warn("this walproxy knows PostgreSQL up to version %d", newestVersion).fix("upgrade walproxy")
+	}
+	if major := pgversion.Major(version); major < pgversion.Oldest.Major {
+		in.fail("walproxy needs PostgreSQL %d or later", pgversion.Oldest.Major).fix("upgrade %s", s.host)
+	} else if err := pgversion.Check(major); err != nil {
+		in.warn("%v", err).fix("upgrade walproxy")
 	}
 }
 

@@ -12,13 +12,10 @@ import (
 	"github.com/walproxy/walproxy/internal/handover/plan"
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgclient"
+	"github.com/walproxy/walproxy/internal/pgversion"
 	"github.com/walproxy/walproxy/internal/quorum"
 	"github.com/walproxy/walproxy/internal/wal"
 )
-
-// firstWithAllowAlterSystem is the first server_version_num that has that setting.
-// Asking an older server for it would put an error in its log.
-const firstWithAllowAlterSystem = 170000
 
 var recoveryTargets = []string{
 	"recovery_target", "recovery_target_lsn", "recovery_target_name", "recovery_target_time", "recovery_target_xid",
@@ -125,14 +122,15 @@ func (p Prospect) readStandby(ctx context.Context) (heir plan.Heir, found setup,
 	// What does not parse is zero, which Validate refuses.
 	segment, _ := config.ParseSize(show("wal_segment_size"))
 	page, _ := strconv.ParseInt(show("wal_block_size"), 10, 64)
-	version, _ := strconv.Atoi(show("server_version_num"))
+	// Asking a server for a setting that it lacks would put an error in its log.
+	version := pgversion.Named(show("server_version"))
 	heir = plan.Heir{
 		Layout:      wal.Layout{SystemID: p.Identity.SystemID, SegmentSize: int64(segment), PageSize: page},
 		History:     p.Identity.History,
 		Flushed:     p.Identity.Flushed,
 		Replayed:    p.Identity.Flushed, // at the most
 		Digest:      noDigest,
-		TakesBallot: version < firstWithAllowAlterSystem || show("allow_alter_system") == "on",
+		TakesBallot: !version.LimitsAlterSystem || show("allow_alter_system") == "on",
 	}
 	if p.ComparesWAL {
 		heir.Digest = lineage.Candidate{Identity: p.Identity}.DigestOver(p.Standby)

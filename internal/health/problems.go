@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/pgversion"
 	"github.com/walproxy/walproxy/internal/quorum"
 	"github.com/walproxy/walproxy/internal/status"
 )
@@ -106,6 +107,9 @@ func (l *list) addUpstream(upstream status.Upstream) {
 	if upstream.State != status.Streaming {
 		reason := cmp.Or(upstream.Error, "it has not answered yet")
 		l.fail("upstream", "upstream: %s", reason).fix("%s", remedyFor(reason, upstreamRemedies))
+	}
+	if err := pgversion.Check(pgversion.Major(upstream.ServerVersion)); err != nil && upstream.ServerVersion != "" {
+		l.warn("version", "%v", err).fix("run a walproxy that knows that version")
 	}
 }
 

@@ -45,6 +45,7 @@ func TestEachProblemHasALevelAndItsStep(t *testing.T) {
 			d.Ahead = status.Ahead{Alarm: "contradicted", Reason: "x"}
 		},
 		"warning .*ahead: no tap / if":   func(d *status.Proxy) { d.Ahead.Reason = "no tap" },
+		"warning PostgreSQL 99 .* / run": func(d *status.Proxy) { d.Upstream.ServerVersion = "99beta1" },
 		"warning archive: denied / mend": func(d *status.Proxy) { d.Archive = &status.Archive{Error: "denied"} },
 		"warning .*: listen / restart":   func(d *status.Proxy) { d.Reload.RestartKeys = []string{"listen"} },
 	} {

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/walproxy/walproxy/internal/pgversion"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -20,8 +20,11 @@ type Slot struct {
 }
 
 // ReadsSlots is false for PostgreSQL 14, which lacks READ_REPLICATION_SLOT.
-func (c *Conn) ReadsSlots() bool {
-	return c.Role() != "" || !strings.HasPrefix(c.ParameterStatus("server_version"), "14")
+func (c *Conn) ReadsSlots() bool { return c.Role() != "" || c.Version().ReadsSlots }
+
+// Version is that of the server, or the nearest that is known.
+func (c *Conn) Version() pgversion.Version {
+	return pgversion.Named(c.ParameterStatus("server_version"))
 }
 
 // ReadSlot returns the zero Slot where the server is too old to say.

@@ -21,6 +21,7 @@ import (
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/daemon"
+	"github.com/walproxy/walproxy/internal/pgversion"
 )
 
 const (
@@ -108,6 +109,9 @@ func (s *Server) session(ctx context.Context) error {
 	}
 	s.daemon.Logger.Info("connected to the standby",
 		zap.Stringer("host", s.host), zap.String("pgdata", settings.PGData))
+	if err := pgversion.Check(files.version); err != nil {
+		s.daemon.Logger.Warn("the standby's version is unknown; its WAL may not be understood", zap.Error(err))
+	}
 	w := newWindow(files, s.status().Counters, s.daemon.Logger)
 	defer w.finishReads()
 	pause := shortestRest

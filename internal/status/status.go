@@ -134,6 +134,8 @@ type Upstream struct {
 	Host  string    `json:"host"`
 	Slot  string    `json:"slot"`
 	Since time.Time `json:"since"`
+	// ServerVersion is PostgreSQL's, or empty until the upstream has first been reached.
+	ServerVersion string `json:"server_version"`
 	// ApplicationName is the proxy's name there.
 	ApplicationName string `json:"application_name"`
 	// WireBytes counts this connection's stream as it was sent, compressed or not.

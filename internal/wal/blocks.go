@@ -1,6 +1,10 @@
 package wal
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/walproxy/walproxy/internal/pgversion"
+)
 
 // The ids of a record's sub-headers, and the flags in a block's.
 const (
@@ -56,7 +60,7 @@ func (r *Record) AppendBlocks(dst []BlockRef, version int) ([]BlockRef, error) {
 			ref := BlockRef{Fork: flags & blockForkMask, Initialised: flags&blockWillInit != 0}
 			h.claim(uint32(le.Uint16(h.take(2))))
 			if flags&blockHasImage != 0 {
-				ref.Restored = h.takeImage(version)
+				ref.Restored = h.takeImage(pgversion.Of(version))
 			}
 			if flags&blockSameRelation == 0 {
 				p := h.take(12)
@@ -99,18 +103,14 @@ func (h *subHeaders) take(n int) []byte {
 }
 
 // takeImage passes the header of a page's image, and reports whether replay restores it.
-func (h *subHeaders) takeImage(version int) (restored bool) {
-	applied, compressed := byte(0x02), byte(0x1C)
-	if version < 15 {
-		applied, compressed = 0x04, 0x02
-	}
+func (h *subHeaders) takeImage(version pgversion.Version) (restored bool) {
 	image := h.take(5)
 	h.claim(uint32(le.Uint16(image)))
 	flags := image[4]
-	if flags&imageHasHole != 0 && flags&compressed != 0 {
+	if flags&imageHasHole != 0 && flags&version.ImageCompressed != 0 {
 		h.take(2) // the hole's length
 	}
-	return flags&applied != 0
+	return flags&version.ImageApplied != 0
 }
 
 // claim counts a payload that follows the sub-headers.

@@ -3,6 +3,8 @@ package wal
 import (
 	"encoding/binary"
 	"errors"
+
+	"github.com/walproxy/walproxy/internal/pgversion"
 )
 
 const (
@@ -10,16 +12,13 @@ const (
 	// LongHeaderSize is the size of the header on a segment's first page.
 	LongHeaderSize = 40
 
-	pageContinues  = 0x1
-	pageLong       = 0x2
-	pageOverwrites = 0x8
-	pageFlags      = 0xF
+	// The other flags depend on the version.
+	pageContinues = 0x1
+	pageLong      = 0x2
 
 	// Every release's page magic has this high byte.
 	magicFamily = 0xD1
 )
-
-var versionOfMagic = map[uint16]int{0xD10D: 14, 0xD110: 15, 0xD113: 16, 0xD116: 17, 0xD118: 18}
 
 var le = binary.LittleEndian
 
@@ -41,6 +40,9 @@ type pageHeader struct {
 	remaining    uint32 // bytes still to come of a record begun on an earlier page
 }
 
+// overwrites reports a page that abandons the record before it.
+func (h pageHeader) overwrites() bool { return h.flags&pgversion.OfMagic(h.magic).PageOverwrites != 0 }
+
 // ReadLayout decodes the first LongHeaderSize bytes of a segment file.
 func ReadLayout(header []byte) (Layout, error) {
 	if len(header) < LongHeaderSize || header[1] != magicFamily || le.Uint16(header[2:])&pageLong == 0 {
@@ -55,7 +57,11 @@ func MajorVersion(header []byte) int {
 	if len(header) < 2 {
 		return 0
 	}
-	return versionOfMagic[le.Uint16(header)]
+	magic := le.Uint16(header)
+	if version := pgversion.OfMagic(magic); version.PageMagic == magic {
+		return version.Major
+	}
+	return 0
 }
 
 func statedLayout(header []byte) Layout {
@@ -78,12 +84,12 @@ func (l Layout) decodePage(page LSN, raw []byte) (pageHeader, error) {
 	}
 	long := h.flags&pageLong != 0
 	continues := h.flags&pageContinues != 0
-	overwrites := h.flags&pageOverwrites != 0
+	unknownFlags := h.flags &^ pgversion.OfMagic(h.magic).PageFlags
 	padding := le.Uint32(raw[20:])
 	switch {
-	case h.magic>>8 != magicFamily, h.flags&^pageFlags != 0, h.timeline == 0, padding != 0:
+	case h.magic>>8 != magicFamily, unknownFlags != 0, h.timeline == 0, padding != 0:
 		return h, ErrPageHeader
-	case long != (l.Offset(page) == 0), continues != (h.remaining != 0), continues && overwrites:
+	case long != (l.Offset(page) == 0), continues != (h.remaining != 0), continues && h.overwrites():
 		return h, ErrPageHeader
 	case long && statedLayout(raw) != l:
 		return h, ErrOtherCluster
@@ -114,11 +120,16 @@ func (l Layout) FindAnchor(at LSN, reach int64, read func([]byte, LSN) error) (L
 }
 
 // FindOverwrite returns the index in p, the WAL at a position, of the first
-// byte by which a page abandons the record before it, or len(p).
+// byte by which a page abandons the record before it, or len(p). If p lacks the
+// page's magic, it takes any flag for that which one version or another might mean so.
 func (l Layout) FindOverwrite(p []byte, at LSN) int {
 	const flagsOffset = 2
 	for i := int((flagsOffset - at) & LSN(l.PageSize-1)); i < len(p); i += int(l.PageSize) {
-		if p[i]&pageOverwrites != 0 {
+		overwrites := ^uint16(pageContinues | pageLong)
+		if i >= flagsOffset {
+			overwrites = pgversion.OfMagic(le.Uint16(p[i-flagsOffset:])).PageOverwrites
+		}
+		if uint16(p[i])&overwrites != 0 {
 			return i
 		}
 	}

@@ -135,7 +135,7 @@ func (s *Scanner) enterPage(page LSN, raw []byte) error {
 		return ErrPageHeader
 	}
 	switch {
-	case h.flags&pageOverwrites != 0: // the server crashed before it finished the record
+	case h.overwrites(): // the server crashed before it finished the record
 		s.inRecord = false
 	case s.inRecord:
 		if h.remaining != s.size-s.got {

@@ -16,10 +16,17 @@ const (
 	// HeaderSize is the size of a record's header, and so of the smallest record.
 	HeaderSize = 24
 
-	magic          = 0xD118
-	pageContinues  = 0x1
-	pageLong       = 0x2
-	pageOverwrites = 0x8
+	pageContinues = 0x1
+	pageLong      = 0x2
+)
+
+// Dialect is what a version of PostgreSQL puts in its page headers.
+type Dialect struct{ magic, always, overwrites uint16 }
+
+// The dialects. Up to version 18, most pages have the flag by which 19 abandons a record.
+var (
+	Version18 = Dialect{magic: 0xD118, always: 0x4, overwrites: 0x8}
+	Version19 = Dialect{magic: 0xD120, overwrites: 0x4}
 )
 
 var (
@@ -54,6 +61,7 @@ type Record struct {
 // Stream is the WAL of one life of a server, from a segment's start on.
 type Stream struct {
 	Layout   wal.Layout
+	Dialect  Dialect
 	Timeline uint32
 	Start    wal.LSN
 	Bytes    []byte
@@ -64,7 +72,7 @@ type Stream struct {
 
 // New returns a Stream with no records yet.
 func New(layout wal.Layout, timeline uint32, start wal.LSN) *Stream {
-	return &Stream{Layout: layout, Timeline: timeline, Start: layout.SegmentStart(start)}
+	return &Stream{Layout: layout, Dialect: Version18, Timeline: timeline, Start: layout.SegmentStart(start)}
 }
 
 // End is the position after the last byte.
@@ -123,7 +131,7 @@ func (s *Stream) beginPage(flags uint16, remaining int) {
 	if s.Layout.Offset(at) == 0 {
 		flags |= pageLong
 	}
-	p := le.AppendUint16(le.AppendUint16(s.Bytes, magic), flags)
+	p := le.AppendUint16(le.AppendUint16(s.Bytes, s.Dialect.magic), flags|s.Dialect.always)
 	p = le.AppendUint64(le.AppendUint32(p, s.Timeline), uint64(at))
 	p = le.AppendUint64(p, uint64(remaining))
 	if flags&pageLong != 0 {
@@ -160,6 +168,7 @@ func (s *Stream) NextCut(after wal.LSN) wal.LSN {
 
 func (s *Stream) copyTo(end wal.LSN) *Stream {
 	next := New(s.Layout, s.Timeline, s.Start)
+	next.Dialect = s.Dialect
 	next.Bytes = slices.Clone(s.Range(s.Start, end))
 	next.Records = slices.Clone(s.Whole(end))
 	return next
@@ -171,7 +180,7 @@ func (s *Stream) Crash(cut wal.LSN) *Stream {
 	last := s.Last(cut)
 	next := s.copyTo(max(cut, last.Next))
 	if cut > last.Next {
-		next.beginPage(pageOverwrites, 0)
+		next.beginPage(s.Dialect.overwrites, 0)
 		next.Append(overwrite, HeaderSize+18, 0)
 	}
 	next.Litter(cut, last.Next)

@@ -90,7 +90,7 @@ func (c *Console) parameters() map[string]string {
 		protocol.ParamRole:            "proxy",
 	}
 	if cluster := c.Store.Cluster(); cluster != nil { // without it, psql warns of an ancient server
-		parameters["server_version"] = cluster.Settings["server_version"]
+		parameters["server_version"] = cluster.ServerVersion()
 	}
 	return parameters
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgclient"
+	"github.com/walproxy/walproxy/internal/pgversion"
 	"github.com/walproxy/walproxy/proxy/internal/ack"
 	"github.com/walproxy/walproxy/proxy/internal/store"
 )
@@ -62,6 +63,9 @@ func (f *Follower) receive(
 		f.state.streaming(upstream.Host, stream.WireBytes)
 		f.logger.Info("streaming from the upstream", zap.Stringer("host", upstream.Host),
 			zap.Uint32("timeline", upstream.History.Timeline), zap.Stringer("from", from))
+		if err := pgversion.Check(pgversion.Major(f.store.Cluster().ServerVersion())); err != nil {
+			f.logger.Error("the upstream's version is unknown; following it all the same", zap.Error(err))
+		}
 		helpers.Go(func() { f.commits.run(ctx, upstream.Host) })
 		helpers.Go(func() { f.dropLeftSlots(ctx, upstream) })
 		if usesTap {

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/walproxy/walproxy/internal/pgserver"
+	"github.com/walproxy/walproxy/internal/pgversion"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
 	"github.com/walproxy/walproxy/proxy/internal/store"
@@ -47,7 +48,7 @@ func (s *session) complete(tag string) error {
 
 func (s *session) identifySystem() error {
 	timeline := pgserver.Int8("timeline")
-	if s.Store.Cluster().Settings["server_version_num"] < "160000" {
+	if !pgversion.Named(s.Store.Cluster().ServerVersion()).WideTimeline {
 		timeline = pgserver.Int4("timeline")
 	}
 	state := s.log.State()

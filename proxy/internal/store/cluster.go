@@ -46,6 +46,9 @@ func ReadCluster(ctx context.Context, conn *pgclient.Conn) (*Cluster, error) {
 	return c, nil
 }
 
+// ServerVersion is the upstream's server_version.
+func (c *Cluster) ServerVersion() string { return c.Settings["server_version"] }
+
 // Reported returns the settings that a client is told at login.
 func (c *Cluster) Reported() map[string]string {
 	reported := map[string]string{}
@@ -89,6 +92,6 @@ func (s *Store) RememberCluster(c *Cluster) error {
 		return err
 	}
 	s.cluster.Store(c)
-	s.logger.Info("learnt the upstream's settings", zap.String("server_version", c.Settings["server_version"]))
+	s.logger.Info("learnt the upstream's settings", zap.String("server_version", c.ServerVersion()))
 	return nil
 }
