@@ -21,6 +21,7 @@ import (
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/consoleclient"
+	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/status"
 	"github.com/walproxy/walproxy/internal/wal"
 )
@@ -45,6 +46,7 @@ var topics = []topic{
 	{"group", checkGroup},
 	{"slot", checkSlot},
 	{"commits", checkCommits},
+	{"logical", checkLogical},
 	{"tap", checkTap},
 	{"ahead", checkAhead},
 	{"passthrough", checkPassthrough},
@@ -59,6 +61,10 @@ type inspection struct {
 	running, stopped bool
 	// shown is what the running proxy finds wrong.
 	shown []status.Problem
+	// slots are the running proxy's.
+	slots []status.Slot
+	// group has the proxies of group.conninfo that answered.
+	group []lineage.Report
 	// stored is zero until the proxy has first reached its upstream.
 	stored  wal.Layout
 	servers []*server

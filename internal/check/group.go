@@ -51,6 +51,7 @@ func checkGroup(ctx context.Context, in *inspection) {
 			in.ok("%s is the proxy %q", host, report.Name)
 		}
 		if err == nil {
+			in.group = append(in.group, report)
 			names[report.Name] = host.String()
 			slots[report.Slot] = host.String()
 		}

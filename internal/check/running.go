@@ -21,6 +21,7 @@ func checkRunning(ctx context.Context, in *inspection) {
 		in.fail("the proxy does not give its status: %v", err).fix("read its log, and restart it if it hangs")
 		return
 	}
+	in.slots = doc.Slots
 	in.shown = health.Problems(doc)
 	for _, problem := range in.shown {
 		in.add(level(problem.Level), "%s", problem.Text).fix("%s", problem.Fix)
