@@ -6,6 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/walproxy/walproxy/internal/quorum"
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
 	"github.com/walproxy/walproxy/proxy/internal/testing/fixture"
@@ -17,8 +18,7 @@ const checkpointEnd wal.LSN = 200
 type stoppingPrimary struct {
 	mu           sync.Mutex
 	write, flush wal.LSN // what the log lets be reported
-	last         protocol.Status
-	reports      int
+	heard        heard
 }
 
 func (p *stoppingPrimary) upstream() Upstream {
@@ -26,8 +26,8 @@ func (p *stoppingPrimary) upstream() Upstream {
 		Send: func(frame []byte) error {
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			p.reports++
-			return p.last.Decode(frame[5:])
+			p.heard.reports++
+			return p.heard.Decode(frame[5:])
 		},
 		Positions: func() (wal.LSN, wal.LSN, wal.LSN) {
 			p.mu.Lock()
@@ -39,13 +39,23 @@ func (p *stoppingPrimary) upstream() Upstream {
 	}
 }
 
-// mayStopAfter lets time pass, and then decides as a walsender does.
-func (p *stoppingPrimary) mayStopAfter(pause time.Duration) bool {
+// heard is the last report, and how many there were.
+type heard struct {
+	protocol.Status
+	reports int
+}
+
+func (p *stoppingPrimary) after(pause time.Duration) heard {
 	time.Sleep(pause)
 	synctest.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.last.Flush == checkpointEnd || (p.last.Flush == 0 && p.last.Write == checkpointEnd)
+	return p.heard
+}
+
+// letsStop decides as a walsender does.
+func (h heard) letsStop() bool {
+	return h.Flush == checkpointEnd || (h.Flush == 0 && h.Write == checkpointEnd)
 }
 
 func beginShutdown(t *testing.T, safe wal.LSN, lines ...string) (*Acker, *fakeClients, *stoppingPrimary) {
@@ -74,15 +84,15 @@ func TestAShutdownWaitsForTheClients(t *testing.T) {
 			for range 1000 {
 				acker.Answer()
 			}
-			if primary.mayStopAfter(0) || primary.reports != 1 {
-				t.Errorf("%s: the last of %d reports is %+v", name, primary.reports, primary.last)
+			if h := primary.after(0); h.letsStop() || h.reports != 1 {
+				t.Errorf("%s: at first the primary heard %+v", name, h)
 			}
-			if primary.mayStopAfter(time.Second) || primary.reports < 2 {
-				t.Errorf("%s: after a second, the last of %d reports is %+v", name, primary.reports, primary.last)
+			if h := primary.after(time.Second); h.letsStop() || h.reports < 2 {
+				t.Errorf("%s: after a second the primary heard %+v", name, h)
 			}
 			clients.stored.Store(uint64(checkpointEnd))
-			if !primary.mayStopAfter(shutdownPoll) {
-				t.Errorf("%s: the clients have everything, and the primary heard %+v", name, primary.last)
+			if h := primary.after(shutdownPoll); !h.letsStop() {
+				t.Errorf("%s: the clients have everything, and the primary heard %+v", name, h)
 			}
 		})
 	}
@@ -91,11 +101,11 @@ func TestAShutdownWaitsForTheClients(t *testing.T) {
 func TestAShutdownWaitsNoLongerThanItsTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, _, primary := beginShutdown(t, checkpointEnd)
-		if primary.mayStopAfter(30*time.Second-shutdownPoll) || !primary.mayStopAfter(shutdownPoll) {
+		if primary.after(30*time.Second-shutdownPoll).letsStop() || !primary.after(shutdownPoll).letsStop() {
 			t.Error("the wait did not last 30 s")
 		}
 		_, _, primary = beginShutdown(t, checkpointEnd, "clients: {shutdown_timeout: 0s}")
-		if !primary.mayStopAfter(0) {
+		if !primary.after(0).letsStop() {
 			t.Error("it waited although that is turned off")
 		}
 	})
@@ -103,11 +113,12 @@ func TestAShutdownWaitsNoLongerThanItsTimeout(t *testing.T) {
 
 func TestAQuorumThatLagsHoldsAShutdownNoLongerAndReleasesNoCommit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		_, clients, primary := beginShutdown(t, checkpointEnd, "synchronous_standby_names: a")
-		synctest.Wait()
-		clients.report(checkpointEnd - 100)
-		if !primary.mayStopAfter(30*time.Second) || primary.last.Flush != 0 {
-			t.Errorf("after the timeout the primary heard %+v", primary.last)
+		acker, clients, primary := beginShutdown(t, checkpointEnd, "synchronous_standby_names: a")
+		acker.mu.Lock()
+		clients.standbys = []quorum.Standby{{Name: "a", Write: checkpointEnd - 100, Flush: checkpointEnd - 100}}
+		acker.mu.Unlock()
+		if h := primary.after(30 * time.Second); !h.letsStop() || h.Flush != 0 {
+			t.Errorf("after the timeout the primary heard %+v", h)
 		}
 	})
 }
