@@ -3,13 +3,8 @@ package daemon
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net"
 	"net/http"
-	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/walproxy/walproxy/internal/metrics"
 )
@@ -28,24 +23,11 @@ func (d *Daemon[Kind]) ServeAdmin(ctx context.Context, endpoints Endpoints) erro
 	if admin.Listen == "" {
 		return nil
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", admin.Listen)
+	listener, err := ListenHTTP(ctx, admin.Listen)
 	if err != nil {
 		return fmt.Errorf("admin.listen: %w", err)
 	}
 	return ServeHTTP(ctx, listener, d.handler(endpoints), d.Logger)
-}
-
-// ServeHTTP answers until ctx ends, with limits on each request.
-func ServeHTTP(ctx context.Context, listener net.Listener, handler http.Handler, logger *zap.Logger) error {
-	server := &http.Server{
-		Handler: handler, ErrorLog: zap.NewStdLog(logger), MaxHeaderBytes: 16 << 10,
-		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
-	}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
 }
 
 // handler ignores failed writes: they mean that the client has gone.

@@ -20,7 +20,11 @@ const (
 
 // reservedFiles are the descriptors that clients cannot take from the rest of
 // the process, which must be able to open WAL files during a flood.
-const reservedFiles = 128
+// The largest shares are 64 each for the log, for HTTP, and for the archive.
+const reservedFiles = 256
+
+// reservedLocals is how many clients of the Unix socket are let in when others have taken every place.
+const reservedLocals = 8
 
 // socketLimit allows each client two descriptors: its socket, and a segment or
 // an upstream connection.
@@ -55,11 +59,14 @@ func (s *Server) admit(socket net.Conn, local bool) *login {
 	l := &login{server: s, policy: s.policy.Load(), conn: newConn(socket, local)}
 	limits := l.policy.limits
 	switch {
-	case !local && s.connections.value()+s.logins.value()+s.overflow.value() >= s.maxSockets:
+	case !s.hasDescriptors(local):
 		l.turnAway(Errorf(pgerrcode.TooManyConnections,
 			"sorry, too many clients already (the limit on open files allows %d)", s.maxSockets))
 		return nil
-	case local || l.moveTo(&s.logins, limits.MaxLogins):
+	case local:
+		l.moveTo(&s.locals, math.MaxInt32)
+		_ = socket.SetDeadline(time.Now().Add(limits.LoginTimeout))
+	case l.moveTo(&s.logins, limits.MaxLogins):
 		_ = socket.SetDeadline(time.Now().Add(limits.LoginTimeout))
 	case l.moveTo(&s.overflow, maxOverflow):
 		_ = socket.SetDeadline(time.Now().Add(min(limits.LoginTimeout, overflowTimeout)))
@@ -68,6 +75,15 @@ func (s *Server) admit(socket net.Conn, local bool) *login {
 		return nil
 	}
 	return l
+}
+
+// hasDescriptors reports whether the limit on open files allows another client.
+func (s *Server) hasDescriptors(local bool) bool {
+	locals := s.locals.value()
+	if local && locals < reservedLocals {
+		return true
+	}
+	return s.connections.value()+s.logins.value()+s.overflow.value()+max(0, locals-reservedLocals) < s.maxSockets
 }
 
 // turnAway cannot stall the accept loop, because a new socket's buffer is empty.

@@ -37,11 +37,11 @@ type Server struct {
 	log      *zap.Logger
 	policy   atomic.Pointer[Policy]
 	registry *registry
-	// maxSockets bounds connections, logins and overflow together.
+	// maxSockets bounds the gauges together, but for reservedLocals.
 	maxSockets int
 
-	connections, logins, overflow gauge
-	refused, failedLogins         atomic.Uint64
+	connections, logins, overflow, locals gauge
+	refused, failedLogins                 atomic.Uint64
 }
 
 // Stats counts clients. Local connections are left out.
@@ -87,7 +87,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, handle func(c
 }
 
 // ServeLocal is Serve for a Unix socket that file permissions guard. There is
-// no TLS, password or limit, and every client is an admin.
+// no TLS or password, no limit but that on open files, and every client is an admin.
 func (s *Server) ServeLocal(ctx context.Context, listener net.Listener, handle func(context.Context, *Conn)) error {
 	if network := listener.Addr().Network(); network != "unix" {
 		refusal := fmt.Errorf("logins without a password need a Unix socket, not %s", network)

@@ -24,7 +24,7 @@ func (m *Member) ServeAPI(ctx context.Context) error {
 	}
 	api := file.Patroni.Etcd3.API()
 	host, _, _ := net.SplitHostPort(file.Listen) // it has been validated
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, api.Port()))
+	listener, err := daemon.ListenHTTP(ctx, net.JoinHostPort(host, api.Port()))
 	if err != nil {
 		return fmt.Errorf("patroni.etcd3.api_url: %w", err)
 	}
