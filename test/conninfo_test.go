@@ -65,9 +65,10 @@ func TestAnAddressThatMovesBehindAPooler(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", keepWAL)
 	standby := bed.Standby("standby", primary, keepWAL)
-	pooler := bed.Pooler(primary)
+	pooler := bed.Pooler(primary, "postgres")
+	pasted := testbed.Conninfo(pooler, "dbname=postgres target_session_attrs=read-write application_name=proxy")
 	proxy := bed.Proxy("proxy", pooler, testbed.SetAll(testbed.Settings{
-		"upstream.conninfo":         testbed.Conninfo(pooler, "target_session_attrs=read-write application_name=proxy"),
+		"upstream.conninfo":         pasted,
 		"upstream.application_name": nil,
 		"users":                     testbed.Users(testbed.Settings{"admin": true, "passthrough": true}),
 	}))

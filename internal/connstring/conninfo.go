@@ -170,6 +170,15 @@ func (c Conninfo) ApplicationName() string {
 	return s.values["application_name"]
 }
 
+// Database returns the database that the conninfo names, or "".
+func (c Conninfo) Database() string {
+	config, err := c.parse()
+	if err != nil {
+		return ""
+	}
+	return config.Database
+}
+
 // Name is ApplicationName, or without one the fallback_application_name.
 func (c Conninfo) Name() string {
 	s, err := c.settings()

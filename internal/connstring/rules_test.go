@@ -211,3 +211,16 @@ func FuzzPairs(f *testing.F) {
 		}
 	})
 }
+
+func TestTheManualHasEveryKeyword(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/conninfo.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for key := range keywords {
+		isLibpqs := key != "servicefile" && key != "krbspn"
+		if isLibpqs && !strings.Contains(string(manual), "`"+key+"`") {
+			t.Errorf("docs/conninfo.md lacks %s", key)
+		}
+	}
+}

@@ -3,6 +3,7 @@
 package pgclient
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,8 @@ const (
 	connectTimeout = 3 * time.Second
 	// maxMessage admits a long history file or a piece of a base backup.
 	maxMessage = 16 << 20
+	// standbyDatabase is the one that a standby names, whatever its conninfo says.
+	standbyDatabase = "replication"
 )
 
 // ProbeName is the application_name of a login that only asks, and reports no position.
@@ -38,11 +41,22 @@ type Conn struct {
 	Host connstring.Host
 	// prelude goes before each Query.
 	prelude string
+	// hotStandby is in_hot_standby as the server itself has shown it, or empty.
+	hotStandby string
 }
 
 // ReplicationConfig is Config for a physical replication connection.
 func ReplicationConfig(c connstring.Conninfo, host connstring.Host, params map[string]string) (*pgconn.Config, error) {
-	config, err := c.With("dbname", "replication").Config(host) // as libpq looks it up in the password file
+	config, err := c.With("dbname", standbyDatabase).Config(host) // as a standby looks it up in the password file
+	if err != nil {
+		return nil, err
+	}
+	if database := c.Database(); database != "" { // PostgreSQL ignores it, and a pooler routes by it
+		config.Database = database
+		if config.Password == "" {
+			config, err = c.Config(host)
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -91,11 +105,24 @@ func Connect(ctx context.Context, host connstring.Host, config *pgconn.Config) (
 }
 
 func connect(ctx context.Context, host connstring.Host, config *pgconn.Config) (*Conn, error) {
-	conn, err := pgconn.ConnectConfig(ctx, withLibpqPassword(config))
+	isPhysical := config.RuntimeParams["replication"] == "true"
+	session, err := pgconn.ConnectConfig(ctx, withLibpqPassword(config))
+	if isPhysical && config.Database != standbyDatabase && lacksDatabase(err) {
+		config = config.Copy()
+		config.Database = standbyDatabase
+		session, err = pgconn.ConnectConfig(ctx, withLibpqPassword(config))
+	}
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{PgConn: conn, Host: host}, nil
+	conn := &Conn{PgConn: session, Host: host}
+	if isPhysical && conn.Role() == "" {
+		if err := conn.askIfInRecovery(ctx); err != nil {
+			conn.Close()
+			return nil, err
+		}
+	}
+	return conn, nil
 }
 
 // explain keeps the most telling part of a failure to connect, or of nil.
@@ -124,7 +151,9 @@ func (c *Conn) Close() {
 func (c *Conn) Role() string { return c.ParameterStatus(protocol.ParamRole) }
 
 // InRecovery reports a standby, or a proxy that has lost its own upstream.
-func (c *Conn) InRecovery() bool { return c.ParameterStatus("in_hot_standby") == "on" }
+func (c *Conn) InRecovery() bool {
+	return cmp.Or(c.hotStandby, c.ParameterStatus("in_hot_standby")) == "on"
+}
 
 // Meets returns a connstring.ErrUnwanted unless the host is of the kind that a target asks for.
 func (c *Conn) Meets(target connstring.Target) error {

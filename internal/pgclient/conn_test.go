@@ -54,6 +54,8 @@ func TestWhatLibpqTakesConnects(t *testing.T) {
 		direct + " keepalives=1 keepalives_idle=5 tcp_user_timeout=9000 client_encoding=auto " +
 			"fallback_application_name=x " +
 			"options='-c statement_timeout=0' target_session_attrs=read-write replication=database application_name=",
+		connstring.Conninfo(testbed.Conninfo(bed.Pooler(server, "postgres"), "dbname=postgres")).
+			With("password", password),
 		direct + " host=primary.invalid hostaddr=127.0.0.1",
 		connstring.Conninfo(fmt.Sprintf("postgresql://%s:%s@%s",
 			testbed.User, `a%20b'c\d"e%40f:g%2Fh?i=j&%25é=`, server.Addr())),
@@ -70,5 +72,10 @@ func TestWhatLibpqTakesConnects(t *testing.T) {
 		if err != nil {
 			t.Errorf("%s: %v", conninfo, err)
 		}
+	}
+
+	forStandbys := connstring.Conninfo(testbed.Conninfo(bed.Pooler(server, "replication"), "dbname=postgres"))
+	if err := logIn(forStandbys.With("password", password)); err != nil {
+		t.Errorf("a pooler that knows only a standby's database: %v", err)
 	}
 }

@@ -237,6 +237,7 @@ func TestPasswordsAsInLibpq(t *testing.T) {
 
 	use("20\u00b5s", "scram-sha-256")
 	b.agree("password='' passfile="+b.WriteFile("pgpass", "*:*:*:*:20\u00b5s\n"), logsIn)
+	b.agree("password='' dbname=own passfile="+b.WriteFile("pgpass", "*:*:own:*:20\u00b5s\n"), logsIn)
 	b.admit("host replication all all md5")
 	b.agree(use("20\u00b5s", "md5"), logsIn)
 	b.admit("host replication all all password")

@@ -29,7 +29,7 @@ func SQLConfig(c connstring.Conninfo, host connstring.Host, options SQLOptions) 
 	if err != nil {
 		return nil, err
 	}
-	if options.DefaultDatabase != "" && (config.Database == "" || config.Database == "replication") {
+	if options.DefaultDatabase != "" && (config.Database == "" || config.Database == standbyDatabase) {
 		// The database also selects a line of the password file, so start again.
 		config, err = c.With("dbname", options.DefaultDatabase).Config(host)
 		if err != nil {

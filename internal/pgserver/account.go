@@ -7,9 +7,9 @@ import (
 	"errors"
 
 	"github.com/xdg-go/scram"
-	"github.com/xdg-go/stringprep"
 
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/saslprep"
 )
 
 // PostgreSQL's defaults, so that derived and imported verifiers look alike.
@@ -48,12 +48,7 @@ func credentialsOf(user config.User) (scram.StoredCredentials, error) {
 	case user.Password == "":
 		return scram.StoredCredentials{}, errors.New("no password")
 	}
-	// Like libpq, use the password as it is when SASLprep refuses it.
-	password := string(user.Password)
-	if prepared, err := stringprep.SASLprep.Prepare(password); err == nil && prepared != "" {
-		password = prepared
-	}
-	client, err := scram.SHA256.NewClientUnprepped("", password, "")
+	client, err := scram.SHA256.NewClientUnprepped("", saslprep.Prepare(string(user.Password)), "")
 	if err != nil {
 		return scram.StoredCredentials{}, err
 	}
