@@ -139,6 +139,8 @@ func loginRemedy(err error, user string) (remedy string, lasting bool) {
 		return "raise max_wal_senders, with wal_level at replica or logical, and restart the server", false
 	case pgclient.HasCode(err, pgerrcode.CannotConnectNow):
 		return "wait until the server accepts connections", false
+	case pgclient.HasCode(err, pgerrcode.ProtocolViolation): // PgBouncer's code for every refusal
+		return "make the pooler admit the dbname, user and options of upstream.conninfo, and replication", false
 	case isTLSFailure(err):
 		return "make sslmode and sslrootcert in upstream.conninfo agree with " +
 			"the server's TLS settings and certificate", true

@@ -40,6 +40,7 @@ var upstreamRemedies = []remedy{
 	{[]string{"no host is known"}, "make sure that one of patroni.urls answers"},
 	{[]string{"target_session_attrs is"},
 		"point upstream.conninfo at a host of that kind, or change its target_session_attrs and reload"},
+	{[]string{"no such database"}, "give the pooler an entry for the dbname of upstream.conninfo, or for replication"},
 	{[]string{"tls: ", "x509: "}, "make the TLS keywords of upstream.conninfo agree with the server's certificate"},
 	{[]string{"is in recovery"}, "start the primary, promote a standby after a handover, " +
 		"or add the new primary to upstream.conninfo and reload"},
