@@ -32,7 +32,8 @@ func TestBarmanStreamsBacksUpAndRestores(t *testing.T) {
 	proxy := bed.Proxy("proxy", primary, testbed.Set("users", testbed.Users(mergesViews)))
 	home := bed.Mkdir("barman")
 	config := bed.WriteFile("barman.conf", fmt.Sprintf(barmanConfig, bed.Run("/usr/bin/id", "-un"), home,
-		bed.Tool("postgresql"), bed.Tool("barman"), testbed.Conninfo(proxy, "dbname=postgres"), testbed.Conninfo(proxy)))
+		bed.Tool("postgresql"), bed.Tool("barman"),
+		testbed.Conninfo(proxy, "dbname=postgres"), testbed.Conninfo(proxy)))
 	program := filepath.Join(bed.Tool("barman"), "barman")
 	barman := func(args ...string) string {
 		t.Helper()

@@ -21,7 +21,8 @@ func newSubscribed(t *testing.T, proxyOptions ...testbed.Option) *subscribed {
 	s.primary = s.Primary("primary", smallSegments, logical)
 	s.proxy = s.Proxy("proxy", s.primary, append(proxyOptions, testbed.Set("users", testbed.Users(mergesViews)))...)
 	if s.Version() < 17 {
-		if report, _ := s.proxy.CLI("check"); !strings.Contains(report, "commits") || strings.Contains(report, "logical") {
+		report, _ := s.proxy.CLI("check") // a quorum without its standby is an error
+		if !strings.Contains(report, "commits") || strings.Contains(report, "logical") {
 			t.Errorf("this version has no such setting:\n%s", report)
 		}
 		return nil

@@ -31,7 +31,8 @@ func TestMergedViewsListTheProxysSlotsAndClients(t *testing.T) {
 		testbed.Settings{"name": "guest", "password": guestPassword, "passthrough": true, "merge_views": true},
 		testbed.Settings{"name": "plain", "password": "plain", "passthrough": true},
 		testbed.Settings{"name": "表", "password": "table"})
-	proxy := bed.Proxy("proxy", primary, testbed.Set("users", users), testbed.Set("synchronous_standby_names", "behind"))
+	proxy := bed.Proxy("proxy", primary, testbed.Set("users", users),
+		testbed.Set("synchronous_standby_names", "behind"))
 	for _, name := range []string{"both_sides", "changes", "behind"} {
 		requireCLI(bed, proxy, name, "slot", "create", name)
 	}
@@ -65,8 +66,10 @@ func TestMergedViewsListTheProxysSlotsAndClients(t *testing.T) {
 	}
 
 	t.Log("the proxy's slot hides a physical one of its name, and never a logical one")
-	const slots = `select string_agg(concat_ws(':', slot_name, slot_type, wal_status), ' ' order by slot_name, slot_type)
-		from pg_catalog."pg_replication_slots" where pg_catalog.pg_replication_slots.slot_name in ('both_sides', 'changes')`
+	const slots = `select string_agg(concat_ws(':', slot_name, slot_type, wal_status), ' '
+			order by slot_name, slot_type)
+		from pg_catalog."pg_replication_slots"
+		where pg_catalog.pg_replication_slots.slot_name in ('both_sides', 'changes')`
 	const merged = "[both_sides:physical:reserved changes:logical:reserved changes:physical:reserved]"
 	requireAnswer(bed, client, slots, merged)
 	requireAnswer(bed, bed.Connect(proxy, "replication=database", "dbname=postgres"), slots, merged)

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgerrcode"
-
 	"github.com/walproxy/walproxy/internal/lineage"
 	"github.com/walproxy/walproxy/internal/pgclient"
 	"github.com/walproxy/walproxy/internal/quorum"
@@ -46,13 +44,15 @@ func checkLogical(ctx context.Context, in *inspection) {
 	if in.primary == nil || in.primary.isProxy() || in.primary.conn.InRecovery() {
 		return
 	}
-	switch wait, err := readConsumerWait(ctx, in.primary); {
-	case pgclient.HasCode(err, pgerrcode.UndefinedObject): // before PostgreSQL 17
-	case err != nil:
-		in.warn("not checked: %s: %v", standbySlots, err).fix("correct that setting, or run the check again")
-	default:
-		judgeConsumerWait(in, wait)
+	if !in.primary.conn.Version().HasFailoverSlots {
+		return
 	}
+	wait, err := readConsumerWait(ctx, in.primary)
+	if err != nil {
+		in.warn("not checked: %s: %v", standbySlots, err).fix("correct that setting, or run the check again")
+		return
+	}
+	judgeConsumerWait(in, wait)
 }
 
 func readConsumerWait(ctx context.Context, primary *server) (consumerWait, error) {
@@ -61,7 +61,8 @@ func readConsumerWait(ctx context.Context, primary *server) (consumerWait, error
 	if err != nil {
 		return wait, err
 	}
-	wait.named = strings.FieldsFunc(strings.ToLower(list), func(r rune) bool { return r <= ' ' || r == ',' || r == '"' })
+	isSeparator := func(r rune) bool { return r <= ' ' || r == ',' || r == '"' }
+	wait.named = strings.FieldsFunc(strings.ToLower(list), isSeparator)
 	for _, name := range wait.named {
 		if err := protocol.CheckSlotName(name); err != nil {
 			return wait, err
@@ -180,7 +181,8 @@ func judgeWaitForProxy(in *inspection, wait consumerWait) {
 	default:
 		in.warn("%s names the proxy's slot %s, and the proxy has no quorum: "+
 			"logical consumers wait for the proxy, and not for its standbys", standbySlots, own).
-			fix("promote only with `walproxy handover`, or list the standby in the proxy's own synchronous_standby_names")
+			fix("promote only with `walproxy handover`, " +
+				"or list the standby in the proxy's own synchronous_standby_names")
 	}
 }
 

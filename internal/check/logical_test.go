@@ -39,7 +39,7 @@ func TestEachStateOfSynchronizedStandbySlotsIsExplained(t *testing.T) {
 		{named: "p2", group: true, want: []string{"^ok .*other proxies"}},
 		{named: "typo p1", quorum: "a", want: []string{"^error .*typo, which does not exist", sound}},
 		{named: "typo", noConsumers: true, want: []string{"^warning .*typo, which does not exist"}},
-		{named: "dropped p1", quorum: "a", want: []string{"^error .*dropped, which has moved.*list the proxy's", sound}},
+		{named: "dropped p1", quorum: "a", want: []string{"^error .*dropped, which has moved.*slot p1", sound}},
 		{named: "moved p1", quorum: "a", want: []string{"^error .*moved, which has moved", sound}},
 		{named: "imported p1", quorum: "a", want: []string{"^warning .*once its standby streams", sound}},
 		{named: "away p1", quorum: "a", want: []string{"^warning .*away, which is not in use", sound}},
@@ -63,7 +63,8 @@ func TestEachStateOfSynchronizedStandbySlotsIsExplained(t *testing.T) {
 			continue
 		}
 		for i, f := range in.list {
-			if line := string(f.level) + " " + f.text + " " + f.remedy; !regexp.MustCompile(c.want[i]).MatchString(line) {
+			line := string(f.level) + " " + f.text + " " + f.remedy
+			if !regexp.MustCompile(c.want[i]).MatchString(line) {
 				t.Errorf("%+v: %s", c, line)
 			}
 		}

@@ -27,6 +27,8 @@ type Version struct {
 	WideTimeline bool
 	// LimitsAlterSystem is set if it has allow_alter_system.
 	LimitsAlterSystem bool
+	// HasFailoverSlots is set if it has failover slots and synchronized_standby_slots.
+	HasFailoverSlots bool
 	// TimesWALInStatIO is set if pg_stat_io has the WAL's flush times, and pg_stat_wal no longer.
 	TimesWALInStatIO bool
 }
@@ -50,6 +52,7 @@ var changes = []func(*Version){
 	func(v *Version) {
 		v.Major, v.PageMagic = 17, 0xD116
 		v.LimitsAlterSystem = true
+		v.HasFailoverSlots = true
 	},
 	func(v *Version) {
 		v.Major, v.PageMagic = 18, 0xD118

@@ -39,8 +39,10 @@ const (
 		`UNION ALL SELECT * FROM walproxy)`
 
 	clientsQuery = `(SELECT * FROM pg_catalog.pg_stat_replication UNION ALL ` +
-		`SELECT walproxy.* FROM pg_catalog.json_to_recordset(%s) AS c(open pg_catalog.json, guarded pg_catalog.json), ` +
-		`pg_catalog.json_populate_record(pg_catalog.json_populate_record(NULL::pg_catalog.pg_stat_replication, open), ` +
+		`SELECT walproxy.* FROM pg_catalog.json_to_recordset(%s) ` +
+		`AS c(open pg_catalog.json, guarded pg_catalog.json), ` +
+		`pg_catalog.json_populate_record(` +
+		`pg_catalog.json_populate_record(NULL::pg_catalog.pg_stat_replication, open), ` +
 		`CASE WHEN pg_catalog.pg_has_role('pg_read_all_stats', 'USAGE') THEN guarded ELSE '{}' END) walproxy ` +
 		`WHERE %s)`
 

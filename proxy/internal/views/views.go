@@ -10,6 +10,7 @@ package views
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"slices"
 
@@ -40,7 +41,7 @@ func Merge(client io.Reader, rows func() (Rows, error)) io.Reader {
 func (m *merger) Read(p []byte) (int, error) {
 	for {
 		n, err := m.message.Read(p)
-		if err != io.EOF {
+		if !errors.Is(err, io.EOF) {
 			return n, err
 		}
 		if n > 0 {

@@ -39,7 +39,8 @@ func TestAViewIsReplacedWhereATableCanStand(t *testing.T) {
 		{"select pg_catalog.SLOTS.active from SLOTS", "select  SLOTS.active from (...) AS SLOTS "},
 		{"begin; select from SLOTS s; commit", "begin; select from (...) s; commit"},
 		{"/* ' /* $$ */ */ select -- \"\n from SLOTS s", "/* ' /* $$ */ */ select -- \"\n from (...) s"},
-		{`select 'é''', E'\'', $a$ $$'$a$, a$$, $1 from SLOTS s`, `select 'é''', E'\'', $a$ $$'$a$, a$$, $1 from (...) s`},
+		{`select 'é''', E'\'', $a$ $$'$a$, a$$, $1 from SLOTS s`,
+			`select 'é''', E'\'', $a$ $$'$a$, a$$, $1 from (...) s`},
 		{`select '\' from SLOTS s`, `select '\' from (...) s`},   // only valid with standard_conforming_strings
 		{`select '\'' from SLOTS s`, `select '\'' from (...) s`}, // only valid without
 	} {
