@@ -21,37 +21,55 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // the connection. A compressed payload is 'z', the size of the frames inside as
 // a uint32, their CRC-32C, and the stream's next whole blocks, in which WAL
 // is masked. zstd's own checksum would come only at the end of the stream.
+//
+// A Compressor owns no buffers. It borrows one of the process's few encoders,
+// and compresses less well while more than four Compressors are busy.
 type Compressor struct {
-	encoder *zstd.Encoder
-	masker  masker
-	masked  []byte
-	blocks  bytes.Buffer
+	masker masker
+	// kept is the encoder that had this stream's history at the last call, or nil.
+	kept *keptEncoder
+	// inFrame is set once the stream has an open zstd frame.
+	inFrame bool
 }
 
+// endOfFrame is an empty zstd block that is marked as the last.
+const endOfFrame = "\x01\x00\x00"
+
 // Append adds one frame that holds frames, which are at most MaxPayload/2
-// bytes. Nothing is kept back for a later call.
+// bytes. Nothing is kept back for a later call. dst may be frames[:0].
 func (c *Compressor) Append(dst, frames []byte) ([]byte, error) {
-	if c.encoder == nil {
-		var err error
-		c.encoder, err = zstd.NewWriter(&c.blocks, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(compressionWindow), zstd.WithEncoderLevel(zstd.SpeedDefault))
-		if err != nil {
+	if len(frames) == 0 { // a receiver would not read the end of a zstd frame with nothing behind it
+		return appendCompressed(dst, frames, nil), nil
+	}
+	e, hasHistory, giveBack := c.borrowEncoder()
+	defer giveBack()
+	e.blocks.Reset()
+	if !hasHistory {
+		if c.inFrame {
+			e.blocks.WriteString(endOfFrame)
+		}
+		if err := e.beginFrame(); err != nil {
 			return dst, err
 		}
+		c.inFrame = true
 	}
-	c.blocks.Reset()
-	c.masked = append(c.masked[:0], frames...)
-	eachRecord(c.masked, c.masker.mask)
-	if _, err := c.encoder.Write(c.masked); err != nil {
+	e.masked = append(e.masked[:0], frames...)
+	eachRecord(e.masked, c.masker.mask)
+	if _, err := e.zstd.Write(e.masked); err != nil {
 		return dst, err
 	}
-	if err := c.encoder.Flush(); err != nil {
+	if err := e.zstd.Flush(); err != nil {
 		return dst, err
 	}
-	dst = appendFrame(dst, KindCompressed, 8+c.blocks.Len())
+	return appendCompressed(dst, frames, e.blocks.Bytes()), nil
+}
+
+func appendCompressed(dst, frames, blocks []byte) []byte {
+	sum := crc32.Checksum(frames, castagnoli) // before dst overwrites them
+	dst = appendFrame(dst, KindCompressed, 8+len(blocks))
 	dst = be.AppendUint32(dst, uint32(len(frames)))
-	dst = be.AppendUint32(dst, crc32.Checksum(frames, castagnoli))
-	return append(dst, c.blocks.Bytes()...), nil
+	dst = be.AppendUint32(dst, sum)
+	return append(dst, blocks...)
 }
 
 // Decompressor undoes a Compressor, in memory that no input can grow past a few megabytes.

@@ -230,9 +230,7 @@ func (w *sender) write(frames []byte) error {
 		return nil
 	}
 	if w.compressor != nil {
-		scratch := batches.Get().(*batch)
-		defer batches.Put(scratch)
-		packed, err := w.compressor.Append(scratch[:0], frames)
+		packed, err := w.compressor.Append(frames[:0], frames) // in place, so that a stalled client holds one batch
 		if err != nil {
 			return pgserver.HangUp(err)
 		}
