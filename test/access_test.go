@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/walproxy/walproxy/internal/consoleproto"
 	"github.com/walproxy/walproxy/internal/testing/testbed"
 )
 
@@ -114,7 +115,16 @@ func TestIdleSocketsCannotTakeTheLogsDescriptors(t *testing.T) {
 
 	for range openFiles {
 		bed.Dial(proxy)
+		bed.Dial(proxy.Admin)
+		local, err := consoleproto.Dial(t.Context(), proxy.DataDir)
+		bed.Must(err)
+		bed.Cleanup(func() { local.Close() })
 	}
 	requireError(bed, bed.Dial(proxy).ReadReply().Error, "53300", "limit on open files")
 	stream.ReadTo(primary.WriteWAL(4)) // each segment is a new file
+	_, err := proxy.Get("/healthz")
+	bed.Must(err)
+	if strings.Contains(limited.Log(), "too many open files") {
+		t.Error("the proxy ran out of descriptors")
+	}
 }
