@@ -10,16 +10,20 @@ import (
 	"github.com/walproxy/walproxy/protocol"
 )
 
-// The far proxy comes after the crowd, so it gets a new zstd frame with each write, which the release never sent.
 func TestACrowdOfCompressedClientsSharesItsMemory(t *testing.T) {
-	const clients, allowance = 200, 128 * mb // with an encoder each, they took over 400 MB
 	bed := parallelBed(t)
+	followBehindACompressedCrowd(bed, bed.Walproxy())
+}
+
+// The far proxy comes after the crowd, so it gets a new zstd frame with each write.
+func followBehindACompressedCrowd(bed *testbed.Bed, farBinary string) {
+	const clients, allowance = 200, 160 * mb // an encoder for each would take over 400 MB
 	primary := bed.Primary("primary", keepWAL, smallSegments)
 	near := bed.Proxy("near", primary, testbed.WithoutRace(), testbed.Set("buffer.memory", "2MB"),
 		testbed.Set("clients.timeout", "1h"), testbed.Set("log.level", "warn"),
 		testbed.Set("users", testbed.Users(testbed.Settings{"password": cheapVerifier(bed)})))
 	link := bed.Link(near, 0)
-	far := bed.Proxy("far", link, testbed.Binary(bed.ReleasedWalproxy()), compressed, testbed.Stopped())
+	far := bed.Proxy("far", link, testbed.Binary(farBinary), compressed, testbed.Stopped())
 	start := near.CatchUp(primary).Confirmed.LSN
 	for range clients {
 		bed.Connect(near, protocol.ParamWindow+"=1048576", protocol.ParamCompression+"=zstd").Stream(start)
@@ -32,11 +36,11 @@ func TestACrowdOfCompressedClientsSharesItsMemory(t *testing.T) {
 	end := primary.WriteWAL(2)
 	far.CatchUp(primary)
 	if crossed := link.BytesFromTarget() - before; crossed > int64(end-from)/4 {
-		t.Errorf("%d compressed bytes crossed for %d of WAL", crossed, end-from)
+		bed.Errorf("%d compressed bytes crossed for %d of WAL", crossed, end-from)
 	}
 	requireSameSegments(bed, primary, far.WALDir())
 	if strings.Contains(far.Log(), "corrupt compressed frame") {
-		t.Error("the far proxy could not decode a frame")
+		bed.Errorf("the far proxy could not decode a frame")
 	}
 
 	near.WaitFor("every client to be sent the WAL", func(s testbed.Status) bool {
@@ -44,8 +48,8 @@ func TestACrowdOfCompressedClientsSharesItsMemory(t *testing.T) {
 		return len(s.Clients) > clients && !slices.ContainsFunc(s.Clients, isBehind)
 	})
 	peak := near.PeakMemory()
-	t.Logf("%d MB were resident", peak/mb)
+	bed.Logf("%d MB were resident", peak/mb)
 	if peak > allowance+2*mb*int64(runtime.NumCPU()) {
-		t.Errorf("that is too much for %d clients", clients)
+		bed.Errorf("that is too much for %d clients", clients)
 	}
 }

@@ -105,7 +105,7 @@ func (t *Table) Share(ctx context.Context, log *store.Log) error {
 	return nil
 }
 
-// Asked is closed once each proxy has had its first chance to tell of slots. No WAL should be removed before.
+// Asked is closed once each proxy has had its first chance to tell of slots. Only the cap may remove WAL before.
 func (t *Table) Asked() <-chan struct{} { return t.asked }
 
 func (t *Table) shareUntilReload(ctx context.Context, log *store.Log, members []connstring.Conninfo) {
