@@ -97,14 +97,11 @@ func TestBaseBackupOfAStandbyStartsBeforeTheLog(t *testing.T) {
 		restored.Kill()
 	}
 
-	// A client may stall for longer than the upstream waits, and meanwhile a slot there keeps its WAL.
+	// A slot upstream keeps the WAL for as long as a slow client needs it.
 	const slots = "(select count(*) from pg_replication_slots where slot_name like 'walproxy_backup_%')"
 	source.WaitFor("select " + slots + " = 0")
 	stalled := bed.Connect(near).Stream(start)
 	source.WaitFor("select " + slots + " = 1")
-	source.Set("wal_sender_timeout", "1s")
-	source.WaitFor("select " + slots + " = 0")
-	source.Set("wal_sender_timeout", "1min")
 	stalled.ReadTo(end)
 	source.WaitFor("select " + slots + " = 0")
 

@@ -78,8 +78,8 @@ func TestShow(t *testing.T) {
 	for _, promotion := range []string{"grant pg_read_all_settings to mighty", "alter role mighty superuser"} {
 		primary.SQL(promotion)
 		if got := settingNames(showAll(bed, p.proxied)); !slices.Equal(got, core) {
-			t.Errorf("after %s, SHOW ALL lists %d settings for %d; these should be in restrictedSettings: %v", promotion,
-				len(got), len(core), slices.DeleteFunc(got, func(name string) bool { return slices.Contains(core, name) }))
+			extra := slices.DeleteFunc(got, func(name string) bool { return slices.Contains(core, name) })
+			t.Errorf("after %s, SHOW ALL lists other settings; restrictedSettings lacks %v", promotion, extra)
 		}
 		p.agreeOn("SHOW primary_conninfo", `SHOW "Data_Directory"`, "SHOW is_superuser", "SHOW block_size", "SHOW a.b")
 		requireError(bed, p.proxied.Ask("SHOW shop.region").Error, "42501", "permission denied")

@@ -34,5 +34,6 @@ func needsUpstream(command context.Context, err error) error {
 	if command.Err() != nil {
 		return context.Cause(command)
 	}
-	return pgserver.Errorf(pgerrcode.ConnectionFailure, "this command needs the upstream, which cannot be used: %v", err)
+	return pgserver.Errorf(pgerrcode.ConnectionFailure,
+		"this command needs the upstream, which cannot be used: %v", err)
 }
