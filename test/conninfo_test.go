@@ -55,7 +55,7 @@ func TestTargetSessionAttrsChoosesAmongHosts(t *testing.T) {
 	ask("standby")
 	waitForStream(standby, "proxy")
 	standby.Promote()
-	waitForUpstreamError(bed, proxy, "is not a standby")
+	waitForUpstreamError(bed, proxy, "was deposed.*is not a standby")
 	proxy.Settings["upstream.conninfo"] = asking("prefer-standby")
 	proxy.Reload()
 	waitForStream(standby, "proxy")

@@ -111,7 +111,8 @@ func TestWhatCannotBeMetIsRefusedByName(t *testing.T) {
 			}
 		}
 	}
-	if _, err := Conninfo("host=db passfile=''/pgpass'' user=u").Hosts(); !strings.Contains(fmt.Sprint(err), "doubled") {
+	_, err := Conninfo("host=db passfile=''/pgpass'' user=u").Hosts()
+	if !strings.Contains(fmt.Sprint(err), "doubled") {
 		t.Errorf("quotes from postgresql.auto.conf: %v", err)
 	}
 }
@@ -188,8 +189,8 @@ func TestKeepalivesReachTheSocket(t *testing.T) {
 // FuzzPairs requires that pgconn and this package read the same values. A missed sslmode would weaken a connection.
 func FuzzPairs(f *testing.F) {
 	for _, conninfo := range []string{
-		`a=1 b = 'x\' c=2'c=\  a=\`, "a=1\vb=2 \u00a0c=3", "postgres://h?a=1&%61= 2 & b=%20", "postgres://u:a?b=c@h/d?e=f",
-		"postgres://[::1]:1,[a?b=c]/d?e=f", "postgres://h?a=b@c?d=e",
+		`a=1 b = 'x\' c=2'c=\  a=\`, "a=1\vb=2 \u00a0c=3", "postgres://h?a=1&%61= 2 & b=%20",
+		"postgres://u:a?b=c@h/d?e=f", "postgres://[::1]:1,[a?b=c]/d?e=f", "postgres://h?a=b@c?d=e",
 	} {
 		f.Add(conninfo)
 	}

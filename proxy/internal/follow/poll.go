@@ -24,6 +24,7 @@ func (p poll) isComplete() bool {
 }
 
 // best returns the host to follow, or an error that says what is wrong with each.
+// The promotion of a host that is not wanted comes first, as a newerPrimary.
 func (p poll) best(ours lineage.Lineage) (connstring.Host, error) {
 	var usable, preferred []lineage.Candidate
 	var reasons hostErrors
@@ -34,6 +35,8 @@ func (p poll) best(ours lineage.Lineage) (connstring.Host, error) {
 			reasons = append(reasons, fmt.Errorf("%s has not answered", host))
 		case a.err != nil:
 			reasons = append(reasons, a.err)
+		case a.supersedes:
+			return connstring.Host{}, newerPrimary{a.candidate}
 		case a.unwanted != nil:
 			reasons = append(reasons, a.unwanted)
 		case a.isLastResort, a.candidate.FailedProof:

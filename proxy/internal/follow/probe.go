@@ -135,6 +135,7 @@ func (p *prober) probe(ctx context.Context, host connstring.Host, proveNews bool
 	target := p.settings.Get().Target
 	a := answer{host: host, candidate: candidate, err: err, unwanted: conn.Meets(target)}
 	a.isLastResort = !target.Prefers(candidate.InRecovery)
+	proveNews = proveNews || a.unwanted != nil // no stream will, and its old primary must not be chosen instead
 	log, noLog := p.store.Log()
 	if err != nil || noLog != nil || !proveNews || !p.store.Lineage().Supersedes(candidate) {
 		return a
