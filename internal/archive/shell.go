@@ -51,8 +51,11 @@ func (s shell) run(ctx context.Context, on subject, in *tether) (output string, 
 	cmd.Stdout = &written
 	cmd.Stderr = &written
 	cmd.WaitDelay = killGrace
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: in.group()}
-	cmd.Cancel = func() error { return in.signal(syscall.SIGTERM) }
+	in.tie(cmd)
+	cmd.Cancel = func() error {
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) // fails unless it has made a group of its own
+		return in.signal(syscall.SIGTERM)
+	}
 	err = cmd.Run()
 	output = presentable(written.text(), s.text, cmd.Environ())
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) { // it succeeded, and left a child in the background
