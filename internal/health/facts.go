@@ -82,7 +82,9 @@ func (p Proxy) acknowledges() bool {
 	return p.isStreaming() && p.Doc.Quorum.Met && !isLearning
 }
 
-func (p Proxy) trails() bool { return p.acknowledges() && p.Doc.Acknowledged < p.Goal }
+// trails lets pass the last byte of a shutdown checkpoint, which a proxy keeps back while a client lacks it.
+// A primary's recovery from a crash ends in such a record, and no commit waits for it.
+func (p Proxy) trails() bool { return p.acknowledges() && p.Doc.Acknowledged+1 < p.Goal }
 
 func (p Proxy) isStalled() bool { return p.trails() && p.Doc.Acknowledged == p.Start }
 

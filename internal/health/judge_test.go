@@ -72,6 +72,10 @@ func stalled(n int) change {
 	return proxy(n, func(p *Proxy) { p.Start, p.Goal, p.Doc.Confirmed = 100, 200, 200 })
 }
 
+func holding(n int) change {
+	return proxy(n, func(p *Proxy) { p.Start, p.Goal, p.Doc.Acknowledged = 99, 100, 99 })
+}
+
 func sees(n int, servers ...status.Server) change {
 	return proxy(n, func(p *Proxy) { p.Doc.Health = &status.Health{Servers: servers} })
 }
@@ -137,6 +141,8 @@ func TestVerdicts(t *testing.T) {
 			[]change{proxy(2, func(p *Proxy) { p.Doc.Learner = true })}, degraded, 1, "p2: learner"},
 		"itself stalled":  {[]change{stalled(1)}, degraded, 0, "error: p1 has stopped acknowledging.*its disk"},
 		"another stalled": {[]change{stalled(2)}, degraded, 0, "warning: p2 has stopped acknowledging"},
+		"all keep back a shutdown checkpoint": {
+			[]change{holding(1), holding(2), holding(3)}, sound, 1, ""},
 		"one slow": {
 			[]change{proxy(2, func(p *Proxy) { p.Start, p.Goal = 50, 200 })}, degraded, 1, "p2 is more than 2s behind"},
 		"one left out": {[]change{rule("ANY 2 (p1, p2)")}, degraded, 0, "leaves out p3"},
