@@ -84,6 +84,8 @@
 //	socket.Conn.turn          held while a message is applied
 //	fanout's sender.mu        held across a write to its client; others only try it
 //	ack.Acker.mu              held across a write to the upstream
+//	fanout.Clients.mu         held while a client comes or goes
+//	fanout's tally.mu
 //	slots.Table.saveMu        held across a write to the disk, which all who wait share
 //	slots.Table.mu; fanout's grant.mu
 //	buffer.Log's, in the order that it states
@@ -91,5 +93,5 @@
 // Every other lock, such as follow's learner.mu and prober.mu, guards a few
 // fields, and nothing is taken under it. Events are fired with none of the firing
 // part's locks held, with two exceptions: sender.mu when a client first catches
-// up, and the log's own for a flush's time.
+// up or is first sent WAL, and the log's own for a flush's time.
 package proxy

@@ -165,9 +165,14 @@ var mutants = []mutant{
 		without: "",
 	},
 	{
-		name: "report-timeline", file: "proxy/internal/fanout/clients.go", killer: "TestAQuorumCountsNoEarlierTimeline",
+		name: "report-timeline", file: "proxy/internal/fanout/quorum.go", killer: "TestAQuorumCountsNoEarlierTimeline",
 		rule:    "c.Timeline == timeline &&",
 		without: "c.Timeline <= timeline &&",
+	},
+	{
+		name: "report-recount", file: "proxy/internal/fanout/quorum.go", killer: "TestAQuorumCountsNoEarlierTimeline",
+		rule:    "now != set.tally.basis {",
+		without: "now.rule != set.tally.basis.rule {",
 	},
 	{
 		name: "report-sent", file: "proxy/internal/fanout/reports.go", killer: "TestCreditStopsAtWhatWasSent",
@@ -264,9 +269,14 @@ var mutants = []mutant{
 		without: "",
 	},
 	{
-		name: "ahead-crossing", file: "proxy/internal/fanout/clients.go", killer: "TestAReportThatCrossesARetraction",
+		name: "ahead-crossing", file: "proxy/internal/fanout/quorum.go", killer: "TestAReportThatCrossesARetraction",
 		rule:    "if c.reader.IsVoid() {",
 		without: "if false {",
+	},
+	{
+		name: "ahead-recount", file: "proxy/internal/fanout/quorum.go", killer: "TestAReportThatCrossesARetraction",
+		rule:    "retractions: state.Retractions}",
+		without: "retractions: 0}",
 	},
 
 	// Gaps are filled only with the upstream's own history.

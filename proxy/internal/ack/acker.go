@@ -25,6 +25,7 @@ import (
 // Standbys are the proxy's own clients: a *fanout.Clients.
 type Standbys interface {
 	Candidates([]quorum.Standby) []quorum.Standby
+	Reached(*quorum.Rule) (write, flush, apply wal.LSN, met bool)
 	AskCandidates()
 	AskLacking(end wal.LSN) (names []string)
 	HasFarQuorum() bool
@@ -69,9 +70,8 @@ type Acker struct {
 	mu   sync.Mutex
 	link *link // nil between connections
 	// Reused, so that a commit allocates nothing.
-	candidates []quorum.Standby
-	frame      []byte
-	stall      stall
+	frame []byte
+	stall stall
 
 	// acknowledged is read without mu, since a stalled upstream must not stall /status.
 	acknowledged atomic.Uint64
@@ -159,9 +159,8 @@ func (a *Acker) decide() (next positions, known bool) {
 		return positions{}, false
 	}
 	rule := a.settings.Get().Rule
-	a.candidates = a.standbys.Candidates(a.candidates[:0])
 	own := positions{write: write, flush: flush}
-	next, met := acknowledgement(confirmed, own, rule, a.candidates)
+	next, met := acknowledgement(confirmed, own, rule, a.standbys)
 	if met {
 		// A standby that reconnects reports less for a moment, which would move the upstream's slot back.
 		next = next.atLeast(a.link.reached)
@@ -169,7 +168,7 @@ func (a *Acker) decide() (next positions, known bool) {
 	}
 	if met != a.link.quorumMet {
 		a.link.quorumMet = met
-		a.logQuorum(describeQuorum(rule, a.candidates))
+		a.logQuorum(describeQuorum(rule, a.standbys.Candidates(nil), met))
 	}
 	return a.holdShutdown(next, own), true
 }
@@ -235,7 +234,9 @@ func (a *Acker) Acknowledged() wal.LSN { return wal.LSN(a.acknowledged.Load()) }
 
 // Quorum describes the proxy's own synchronous_standby_names.
 func (a *Acker) Quorum() status.Quorum {
-	return describeQuorum(a.settings.Get().Rule, a.standbys.Candidates(nil))
+	rule := a.settings.Get().Rule
+	_, _, _, met := a.standbys.Reached(rule)
+	return describeQuorum(rule, a.standbys.Candidates(nil), met)
 }
 
 // HasFarQuorum reports that the quorum lists a proxy that acknowledges ahead.

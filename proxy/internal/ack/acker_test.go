@@ -29,6 +29,11 @@ type fakeClients struct {
 func (c *fakeClients) Candidates(to []quorum.Standby) []quorum.Standby {
 	return append(to, c.standbys...)
 }
+
+func (c *fakeClients) Reached(rule *quorum.Rule) (write, flush, apply wal.LSN, met bool) {
+	return rule.Reached(c.standbys)
+}
+
 func (c *fakeClients) HasFarQuorum() bool             { return false }
 func (c *fakeClients) AskCandidates()                 { c.asked++ }
 func (c *fakeClients) OnQuorumChange(listener func()) { c.quorumChanged.Listen(listener) }

@@ -17,13 +17,11 @@ type positions struct{ write, flush, apply wal.LSN }
 //
 // Without a quorum the flush position is invalid. The primary then counts this
 // proxy for no commit, and its shutdown waits only for the write position.
-func acknowledgement(
-	confirmed wal.LSN, own positions, rule *quorum.Rule, standbys []quorum.Standby,
-) (p positions, met bool) {
+func acknowledgement(confirmed wal.LSN, own positions, rule *quorum.Rule, standbys Standbys) (p positions, met bool) {
 	if rule == nil {
 		return own, true
 	}
-	write, flush, apply, met := rule.Reached(standbys)
+	write, flush, apply, met := standbys.Reached(rule)
 	if !met {
 		return positions{write: confirmed}, false
 	}
@@ -44,7 +42,7 @@ func (p positions) atMost(limit wal.LSN) positions {
 	return positions{write: min(p.write, limit), flush: min(p.flush, limit), apply: min(p.apply, limit)}
 }
 
-func describeQuorum(rule *quorum.Rule, standbys []quorum.Standby) status.Quorum {
+func describeQuorum(rule *quorum.Rule, standbys []quorum.Standby, met bool) status.Quorum {
 	state := status.Quorum{Met: true, Candidates: []string{}}
 	if rule == nil {
 		return state
@@ -55,8 +53,8 @@ func describeQuorum(rule *quorum.Rule, standbys []quorum.Standby) status.Quorum 
 	slices.Sort(state.Candidates)
 	state.Rule = rule.String()
 	state.Need = rule.Need()
-	_, _, _, state.Met = rule.Reached(standbys)
-	if !state.Met {
+	state.Met = met
+	if !met {
 		state.Reason = fmt.Sprintf(
 			"commits wait for a quorum: synchronous_standby_names %s needs %d streaming, and has %d",
 			state.Rule, state.Need, len(standbys))

@@ -32,7 +32,8 @@ func TestAcknowledgement(t *testing.T) {
 			t.Fatal(err)
 		}
 		own := positions{write: safe, flush: safe}
-		if got, met := acknowledgement(confirmed, own, rule, c.standbys); got != c.want || met != c.met {
+		got, met := acknowledgement(confirmed, own, rule, &fakeClients{standbys: c.standbys})
+		if got != c.want || met != c.met {
 			t.Errorf("%s: got %+v, %t; want %+v, %t", c.name, got, met, c.want, c.met)
 		}
 	}
@@ -54,7 +55,7 @@ func TestAQuorumBoundsWhatIsAcknowledgedAhead(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, _ := acknowledgement(confirmed, own, rule, standbys); got != want {
+		if got, _ := acknowledgement(confirmed, own, rule, &fakeClients{standbys: standbys}); got != want {
 			t.Errorf("under %q: got %+v, want %+v", text, got, want)
 		}
 	}

@@ -70,7 +70,7 @@ func TestOnlyAProxyThatAskedMayReportAhead(t *testing.T) {
 		end := b.commitAhead()
 		b.Must(far.receiveUntil(protocol.KindEarly))
 		far.report(end)
-		if got := b.Candidates(nil); far.kinds != want.kinds || len(got) != want.candidates {
+		if got := b.counted(); far.kinds != want.kinds || len(got) != want.candidates {
 			t.Errorf("with %q: sent %q and counted %+v", ahead, far.kinds, got)
 		}
 	}
@@ -88,7 +88,7 @@ func TestAReportThatCrossesARetraction(t *testing.T) {
 	b.WAL = b.WAL.Crash(confirmed)
 	b.WAL.Append(walgen.Commit, 100, 3)
 	b.Must(b.Feed.Feed.Flushed(confirmed, b.WAL.Range(confirmed, end)))
-	if got := b.Candidates(nil); len(got) != 0 {
+	if got := b.counted(); len(got) != 0 {
 		t.Errorf("a report of retracted bytes counts for those that replaced them: %+v", got)
 	}
 

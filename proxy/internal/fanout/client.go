@@ -41,9 +41,11 @@ type Request struct {
 // Client is a Request being served: what it was sent, and what it has reported.
 type Client struct {
 	Request
-	set   *Clients
-	name  string
-	early bool
+	set *Clients
+	// serial orders the clients by age.
+	serial uint64
+	name   string
+	early  bool
 	// ahead is set for a proxy that may report early bytes.
 	ahead  bool
 	since  time.Time
@@ -64,6 +66,7 @@ type Client struct {
 	// caughtUp is set once it has had to wait for WAL. Only then does it count for a quorum.
 	caughtUp    atomic.Bool
 	synchronous atomic.Bool
+	hasLeft     atomic.Bool
 
 	mu       sync.Mutex
 	reported progress

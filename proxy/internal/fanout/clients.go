@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/walproxy/walproxy/internal/backoff"
-	"github.com/walproxy/walproxy/internal/quorum"
 	"github.com/walproxy/walproxy/proxy/internal/archiving"
 	"github.com/walproxy/walproxy/proxy/internal/event"
 	"github.com/walproxy/walproxy/proxy/internal/settings"
@@ -29,6 +28,7 @@ const silenceInterval = 200 * time.Millisecond
 // Clients is all that are streaming.
 type Clients struct {
 	settings *settings.Live
+	store    *store.Store
 	archive  *archiving.Archive
 	grant    grant
 
@@ -36,6 +36,8 @@ type Clients struct {
 
 	mu      sync.Mutex // held to replace members
 	members atomic.Pointer[members]
+	serial  uint64 // of the newest client
+	tally   tally
 
 	// News that no round has taken up yet.
 	hasConfirmed, hasEarly atomic.Bool
@@ -44,16 +46,9 @@ type Clients struct {
 	delayed atomic.Int64
 }
 
-// members never changes once published, so the commit path reads it without a lock.
-type members struct {
-	all, synchronous, asynchronous []*Client
-	// asynchronousEarly are those of asynchronous that take early bytes.
-	asynchronousEarly []*Client
-}
-
 // New returns a set with no clients, which follows the store and the settings.
 func New(live *settings.Live, dataDir *store.Store, archive *archiving.Archive) *Clients {
-	set := &Clients{settings: live, archive: archive, roundWanted: event.NewSignal()}
+	set := &Clients{settings: live, store: dataDir, archive: archive, roundWanted: event.NewSignal()}
 	set.members.Store(&members{})
 	dataDir.OnConfirmed(set.sendConfirmed)
 	dataDir.OnTailChange(set.sendEarly)
@@ -63,7 +58,7 @@ func New(live *settings.Live, dataDir *store.Store, archive *archiving.Archive) 
 	return set
 }
 
-// OnQuorumChange calls listener when the rule or Candidates may have changed.
+// OnQuorumChange calls listener when the rule or Reached may have changed.
 func (set *Clients) OnQuorumChange(listener func()) { set.quorumChanged.Listen(listener) }
 
 // OnXminsChange calls listener when the upstream should hear of EachXmins at once.
@@ -89,19 +84,23 @@ func (set *Clients) Run(ctx context.Context) {
 func (set *Clients) All() []*Client { return set.members.Load().all }
 
 func (set *Clients) add(c *Client) {
-	set.regroup(func(all []*Client) []*Client { return append(all, c) })
+	set.mu.Lock()
+	set.serial++
+	c.serial = set.serial
+	c.synchronous.Store(set.settings.Get().Rule.Names(c.name))
+	set.members.Store(set.members.Load().with(c))
+	set.mu.Unlock()
 	set.grant.offer(c)
 }
 
 func (set *Clients) remove(c *Client) {
-	set.regroup(func(all []*Client) []*Client {
-		return slices.DeleteFunc(all, func(other *Client) bool { return other == c })
-	})
+	c.hasLeft.Store(true)
+	c.updateQuorum()
+	set.mu.Lock()
+	set.members.Store(set.members.Load().without(c))
+	set.mu.Unlock()
 	if set.grant.takeFrom(c) {
 		set.offerGrant()
-	}
-	if c.synchronous.Load() {
-		set.quorumChanged.Fire()
 	}
 	if c.currentXmins() != (slots.Xmins{}) {
 		set.xminsChanged.Fire()
@@ -110,48 +109,25 @@ func (set *Clients) remove(c *Client) {
 
 // applyRule follows a reload: commits may be waiting for a quorum that is no longer asked for.
 func (set *Clients) applyRule() {
-	set.regroup(func(all []*Client) []*Client { return all })
+	set.regroup()
 	set.quorumChanged.Fire()
 }
 
-// regroup publishes the clients that change returns, sorted by the current rule.
-func (set *Clients) regroup(change func(all []*Client) []*Client) {
+// regroup sorts the clients by the current rule, and counts them again.
+func (set *Clients) regroup() {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	rule := set.settings.Get().Rule
-	next := &members{all: change(slices.Clone(set.All()))}
-	for _, c := range next.all {
-		synchronous := rule.Names(c.name)
-		c.synchronous.Store(synchronous)
-		if synchronous {
-			next.synchronous = append(next.synchronous, c)
-			continue
-		}
-		next.asynchronous = append(next.asynchronous, c)
-		if c.early {
-			next.asynchronousEarly = append(next.asynchronousEarly, c)
-		}
+	next := &members{}
+	for _, c := range set.All() {
+		c.synchronous.Store(rule.Names(c.name))
+		next = next.with(c)
 	}
 	set.members.Store(next)
-}
 
-// Candidates appends the clients that count for the quorum.
-func (set *Clients) Candidates(standbys []quorum.Standby) []quorum.Standby {
-	synchronous := set.members.Load().synchronous
-	if len(synchronous) == 0 {
-		return standbys
-	}
-	timeline := synchronous[0].Log.History().Timeline
-	for _, c := range synchronous {
-		p := c.progress()
-		if c.reader.IsVoid() { // it is about to be disconnected
-			continue
-		}
-		if c.Timeline == timeline && c.caughtUp.Load() && c.sentEnd() != 0 && p.flush != 0 {
-			standbys = append(standbys, quorum.Standby{Name: c.name, Write: p.write, Flush: p.flush, Apply: p.apply})
-		}
-	}
-	return standbys
+	set.tally.mu.Lock()
+	defer set.tally.mu.Unlock()
+	set.recount(set.basisNow(rule))
 }
 
 // HasFarQuorum reports a listed client that may acknowledge early bytes.

@@ -125,20 +125,20 @@ func TestAQuorumCountsOnlyWhatWasSentAndReported(t *testing.T) {
 	sent := a.end()
 	other.report(sent)
 	a.report(sent + 1)
-	if got := b.Candidates(nil); len(got) != 0 {
+	if got := b.counted(); len(got) != 0 {
 		t.Errorf("counted %+v", got)
 	}
 
 	changes := b.quorumChanges.Load()
 	a.report(sent)
 	want := []quorum.Standby{{Name: "a", Write: sent, Flush: sent}}
-	if got := b.Candidates(nil); !slices.Equal(got, want) || b.quorumChanges.Load() == changes {
+	if got := b.counted(); !slices.Equal(got, want) || b.quorumChanges.Load() == changes {
 		t.Errorf("counted %+v, or did not announce it", got)
 	}
 
 	changes = b.quorumChanges.Load()
 	b.Reload("synchronous_standby_names: other")
-	if got := b.Candidates(nil); len(got) != 1 || got[0].Name != "other" || b.quorumChanges.Load() == changes {
+	if got := b.counted(); len(got) != 1 || got[0].Name != "other" || b.quorumChanges.Load() == changes {
 		t.Errorf("after a reload, counted %+v, or did not announce it", got)
 	}
 
@@ -154,12 +154,12 @@ func TestAQuorumCountsNoEarlierTimeline(t *testing.T) {
 	b.Commit()
 	a := b.standby("a")
 	a.report(a.end())
-	if got := b.Candidates(nil); len(got) != 1 {
+	if got := b.counted(); len(got) != 1 {
 		t.Fatalf("before the fork, counted %+v", got)
 	}
 
 	b.Fork(fork)
-	if got := b.Candidates(nil); len(got) != 0 {
+	if got := b.counted(); len(got) != 0 {
 		t.Errorf("after the fork, counted %+v", got)
 	}
 	if len(b.All()) != 1 {

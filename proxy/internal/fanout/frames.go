@@ -76,7 +76,9 @@ func (w *sender) appendStep(out []byte, step buffer.Step, read func([]byte, wal.
 // count comes before the write, because the client may report before that returns.
 func (w *sender) count(step buffer.Step) {
 	if step.Kind == buffer.Confirmed || step.Kind == buffer.Confirm {
-		w.client.sent.Store(uint64(step.To))
+		if isFirst := w.client.sent.Swap(uint64(step.To)) == 0; isFirst {
+			w.client.updateQuorum()
+		}
 	}
 	if step.Kind == buffer.Early && w.client.ahead {
 		w.client.sentEarly.Store(uint64(step.To))

@@ -104,9 +104,7 @@ func (c *Client) takeStatus(m protocol.Status) {
 	flush := c.reported.flush
 	c.mu.Unlock()
 
-	if c.synchronous.Load() {
-		c.set.quorumChanged.Fire()
-	}
+	c.updateQuorum()
 	if c.Slot != nil && flush != 0 {
 		if c.Timeline != state.Timeline {
 			fork, _ := c.Log.History().Shared(c.Timeline)

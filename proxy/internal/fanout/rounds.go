@@ -16,7 +16,7 @@ const paceBurst = 4
 // sendConfirmed passes on a change in the log that concerns every client.
 func (set *Clients) sendConfirmed() {
 	m := set.members.Load()
-	pushNow(m.synchronous, func(*Client) bool { return true })
+	pushNow(m.synchronous)
 	if len(m.asynchronous) > 0 {
 		set.wantRound(&set.hasConfirmed)
 	}
@@ -25,22 +25,20 @@ func (set *Clients) sendConfirmed() {
 // sendEarly passes on a change in the held tail, which only other proxies see.
 func (set *Clients) sendEarly() {
 	m := set.members.Load()
-	pushNow(m.synchronous, func(c *Client) bool { return c.early })
+	pushNow(m.synchronousEarly)
 	if len(m.asynchronousEarly) > 0 {
 		set.wantRound(&set.hasEarly)
 	}
 }
 
-func pushNow(clients []*Client, concerns func(*Client) bool) {
+func pushNow(clients []*Client) {
 	if len(clients) == 0 {
 		return
 	}
 	scratch := batches.Get().(*batch)
 	defer batches.Put(scratch)
 	for _, c := range clients {
-		if concerns(c) {
-			c.sender.push(scratch)
-		}
+		c.sender.push(scratch)
 	}
 }
 

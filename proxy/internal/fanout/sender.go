@@ -155,8 +155,8 @@ func (w *sender) takeStep() (buffer.Step, error) {
 func (w *sender) noteCaughtUp() {
 	c := w.client
 	already := c.caughtUp.Swap(true)
-	if !already && c.synchronous.Load() {
-		c.set.quorumChanged.Fire()
+	if !already {
+		c.updateQuorum()
 	}
 }
 
