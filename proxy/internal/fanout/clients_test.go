@@ -39,7 +39,7 @@ func newBench(t *testing.T, lines ...string) *bench {
 	b.StartLog()
 	b.Go(b.Run)
 	b.address = b.Listen(func(ctx context.Context, conn *pgserver.Conn) error {
-		if err := conn.Ready(nil); err != nil {
+		if err := conn.Ready(map[string]string{protocol.ParamRole: "proxy"}); err != nil {
 			return err
 		}
 		return conn.ServeQueries(ctx, func(ctx context.Context, _ string) error {
