@@ -34,7 +34,8 @@ func TestAWriterThatOutrunsRunKeepsWithinTheLimit(t *testing.T) {
 	for _, limit := range []int{0, 3, 50, 100} {
 		f := startFixture(t)
 		most := 0
-		f.burst(250, int64(limit*tinySegment), func() { f.Forget(f.sent) }, func() { most = max(most, f.segmentFiles()) })
+		count := func() { most = max(most, f.segmentFiles()) }
+		f.burst(250, int64(limit*tinySegment), func() { f.Forget(f.sent) }, count)
 		if most > max(limit, 2)+1 {
 			t.Errorf("a limit of %d segments let the log have %d", limit, most)
 		}

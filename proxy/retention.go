@@ -174,7 +174,8 @@ func (r *retention) step(log *store.Log) error {
 	return nil
 }
 
-// knowsAllSlots is false until the group has been asked. Only WAL beyond the cap may go before, which no slot could keep.
+// knowsAllSlots is false until the group has been asked.
+// Only WAL beyond the cap may go before, which no slot could keep.
 func (r *retention) knowsAllSlots() bool {
 	select {
 	case <-r.slots.Asked():
