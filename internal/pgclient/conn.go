@@ -116,7 +116,8 @@ func connect(ctx context.Context, host connstring.Host, config *pgconn.Config) (
 		return nil, err
 	}
 	conn := &Conn{PgConn: session, Host: host}
-	if isPhysical && conn.Role() == "" {
+	isPostgreSQL := conn.Role() == "" && conn.ParameterStatus("server_version") != ""
+	if isPhysical && isPostgreSQL {
 		if err := conn.askIfInRecovery(ctx); err != nil {
 			conn.Close()
 			return nil, err
