@@ -72,9 +72,9 @@ func TestBaseBackupOfAStandbyStartsBeforeTheLog(t *testing.T) {
 	// Without a checkpoint, the standby makes no restartpoint.
 	noCheckpoint := testbed.SetAll(testbed.Settings{"max_wal_size": "1GB", "checkpoint_timeout": "1h"})
 	primary := bed.Primary("primary", smallSegments, noCheckpoint)
-	source := bed.Standby("source", primary, noCheckpoint)
+	source := bed.Standby("source", primary, noCheckpoint, testbed.Set("wal_sender_timeout", 0))
 	start := primary.LSN("select redo_lsn from pg_control_checkpoint()")
-	keepLittle := testbed.Set("buffer.keep_size", "1MB")
+	keepLittle := testbed.SetAll(testbed.Settings{"buffer.keep_size": "1MB", "buffer.memory": "4MB"})
 	near := bed.Proxy("near", source, keepLittle)
 	far := bed.Proxy("far", near, keepLittle)
 	primary.SQL("insert into t select generate_series(1, 1000)")
@@ -97,7 +97,7 @@ func TestBaseBackupOfAStandbyStartsBeforeTheLog(t *testing.T) {
 		restored.Kill()
 	}
 
-	// A slot upstream keeps the WAL for as long as a slow client needs it.
+	// A slot upstream keeps the WAL until a slow client reaches the ring, which begins before the files.
 	const slots = "(select count(*) from pg_replication_slots where slot_name like 'walproxy_backup_%')"
 	source.WaitFor("select " + slots + " = 0")
 	stalled := bed.Connect(near).Stream(start)

@@ -35,7 +35,9 @@ type Request struct {
 	// Timeout is the client's own wal_sender_timeout. If it is nil, clients.timeout applies.
 	Timeout *time.Duration
 	// ReadOlder, if set, is asked first for WAL that the log lacks. It reports whether it has filled p.
-	ReadOlder func(p []byte, at wal.LSN) bool
+	// CloseOlder comes with it, and is called whenever the client has reached the log, and at the end.
+	ReadOlder  func(p []byte, at wal.LSN) bool
+	CloseOlder func()
 }
 
 // Client is a Request being served: what it was sent, and what it has reported.

@@ -9,6 +9,7 @@ import (
 
 // lend sends a step from the ring by reference, with sendfile.
 func (w *sender) lend(step buffer.Step) error {
+	w.source.close()
 	var room [64]byte
 	header := w.appendHeader(w.appendKeepalive(room[:0]), step)
 	w.count(step)

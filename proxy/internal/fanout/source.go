@@ -54,6 +54,9 @@ func (s *source) read(p []byte, at wal.LSN) error {
 
 // close is called when the client has been sent its last, or has reached the log.
 func (s *source) close() {
+	if s.client.CloseOlder != nil {
+		s.client.CloseOlder()
+	}
 	if s.cursor != nil {
 		s.cursor.Close()
 		s.cursor = nil

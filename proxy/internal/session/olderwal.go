@@ -70,7 +70,7 @@ func (f *fetch) read(ctx context.Context, p []byte, at wal.LSN) bool {
 	if f.failed && ctx.Err() == nil {
 		f.session.logger.Warn("cannot get a base backup's older WAL from the upstream", zap.Error(err))
 	}
-	if f.failed || f.next >= f.session.log.State().Oldest {
+	if f.failed {
 		f.close()
 	}
 	return !f.failed

@@ -27,17 +27,9 @@ func TestAFetchOutlastsItsConnection(t *testing.T) {
 	host, err := address.OnlyHost()
 	upstream.Must(err)
 	f := fixture.New(t, "upstream: {conninfo: '"+string(address)+"'}")
-	f.StartLog()
 	upstream.Write(size)
-	f.Write(size)
-	f.Write(size)
-	f.Commit()
-	f.Until("the first segment to go", func() bool {
-		f.Log.Forget(fixture.Start + size)
-		return f.Log.State().Oldest == fixture.Start+size
-	})
 	h := &Handler{Settings: f.Settings, Upstream: followed{host: host}}
-	older := &fetch{session: &session{Handler: h, log: f.Log, logger: f.Logger}, timeline: 1}
+	older := &fetch{session: &session{Handler: h, logger: f.Logger}, timeline: 1}
 	defer older.close()
 
 	got := make([]byte, size)
@@ -51,8 +43,5 @@ func TestAFetchOutlastsItsConnection(t *testing.T) {
 	}
 	if !bytes.Equal(got, upstream.WAL.Range(fixture.Start, fixture.Start+size)) {
 		t.Error("the WAL is not the upstream's")
-	}
-	if older.stream != nil {
-		t.Error("it keeps a walsender, though it has reached the log")
 	}
 }

@@ -38,7 +38,7 @@ func (s *session) startReplication(ctx context.Context, command protocol.Command
 	}
 	if s.backupStarts.has(request.Start) {
 		older := &fetch{session: s, timeline: request.Timeline}
-		defer older.close()
+		request.CloseOlder = older.close
 		request.ReadOlder = func(p []byte, at wal.LSN) bool { return older.read(ctx, p, at) }
 	}
 	if hasWAL {
