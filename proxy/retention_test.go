@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -34,12 +35,41 @@ func TestRetentionBounds(t *testing.T) {
 	}
 }
 
+// askTheGroup lets retention remove what no slot needs.
+func askTheGroup(f *fixture.Fixture, table *slots.Table) {
+	f.Go(func(ctx context.Context) { _ = table.Share(ctx, f.Log) }) // which only ends with ctx
+	<-table.Asked()
+}
+
+func TestWithinTheCapNothingGoesBeforeTheGroupIsAsked(t *testing.T) {
+	f := fixture.New(t)
+	table := slots.New(f.Settings, f.Store)
+	r := newRetention(f.Settings, f.Store, table, archiving.New(f.Settings, f.Store, f.Logger))
+	f.StartLog()
+	f.Write(2 * megabyte)
+	end := f.Commit()
+	f.Until("complete segments", func() bool {
+		state := f.Log.State()
+		return state.Mark == end && state.Sealed == fixture.Layout.SegmentStart(end)
+	})
+	for _, want := range []wal.LSN{fixture.Start, fixture.Start + megabyte} {
+		if want != fixture.Start {
+			askTheGroup(f, table)
+		}
+		f.Must(r.step(f.Log))
+		if oldest := f.Log.State().Oldest; oldest != want {
+			t.Errorf("the log begins at %s, want %s", oldest, want)
+		}
+	}
+}
+
 func TestASlotKeepsWALUpToTheCap(t *testing.T) {
 	f := fixture.New(t)
 	table := slots.New(f.Settings, f.Store)
 	archive := archiving.New(f.Settings, f.Store, f.Logger)
 	r := newRetention(f.Settings, f.Store, table, archive)
 	f.StartLog()
+	askTheGroup(f, table)
 	f.Must(table.Add("idle", fixture.Start))
 	write := func(size int) {
 		current := fixture.Layout.SegmentStart(f.Write(size))
@@ -123,7 +153,6 @@ func TestABurstKeepsToTheCap(t *testing.T) {
 				f.Must(f.Feed.Feed.Flushed(from, data))
 			}
 		}
-		// The group has not told of its slots, so all that fits is kept.
 		state := f.Log.State()
 		if !table.Status()[0].Invalidated || state.Received-state.Oldest < 2*megabyte {
 			t.Errorf("the log has %s to %s, and the slot is %+v", state.Oldest, state.Received, table.Status()[0])
