@@ -26,6 +26,7 @@
 //	store     fork                 ack and slots cut their positions back
 //	store     fence, unfence       follow forgets a halt; fanout revokes the grant
 //	store     flush, confirmation  follow measures what the tap saves; retention looks at each new segment
+//	store     a segment to come    retention has a writer that outran it make room first
 //	fanout    quorum               ack acknowledges
 //	fanout    xmins                ack sends feedback
 //	slots     xmins                ack sends feedback
@@ -82,6 +83,7 @@
 //	session's showTurn        held while SHOW asks the upstream
 //	daemon's reload lock; follow's turn
 //	socket.Conn.turn          held while a message is applied
+//	retention.stepMu          held across a save of the slots; a writer takes it only to make room
 //	fanout's sender.mu        held across a write to its client; others only try it
 //	ack.Acker.mu              held across a write to the upstream
 //	fanout.Clients.mu         held while a client comes or goes
