@@ -12,10 +12,12 @@ import (
 )
 
 // proxyForACrowd is a group of one, so it stores a ledger as well as its slots.
-func proxyForACrowd(bed *testbed.Bed, primary *testbed.Postgres, disk *testbed.Disk) *testbed.Proxy {
-	proxy := bed.Proxy("proxy", primary, testbed.On(disk), testbed.Stopped(), testbed.WithoutRace(),
+func proxyForACrowd(
+	bed *testbed.Bed, primary *testbed.Postgres, disk *testbed.Disk, options ...testbed.Option,
+) *testbed.Proxy {
+	proxy := bed.Proxy("proxy", primary, append(options, testbed.On(disk), testbed.Stopped(),
 		testbed.Set("slots.max", 5000), testbed.Set("log.level", "warn"),
-		testbed.Set("users", testbed.Users(testbed.Settings{"password": cheapVerifier(bed), "admin": true})))
+		testbed.Set("users", testbed.Users(testbed.Settings{"password": cheapVerifier(bed), "admin": true})))...)
 	proxy.Settings["group.conninfo"] = testbed.MultiHostConninfo([]testbed.Endpoint{proxy})
 	proxy.Start()
 	proxy.CatchUp(primary)
@@ -108,7 +110,7 @@ func TestAnyNumberOfSlotsCanBeDroppedOnAFullDisk(t *testing.T) {
 	bed := parallelBed(t)
 	const clients, each = 300, 12
 	disk := bed.QuotaDisk("disk")
-	proxy := proxyForACrowd(bed, quickPrimary(bed, "primary"), disk.Disk)
+	proxy := proxyForACrowd(bed, quickPrimary(bed, "primary"), disk.Disk, testbed.WithoutRace())
 	name := func(n int) string { return fmt.Sprintf("%s%04d", strings.Repeat("s", 59), n) }
 	crowd := connectCrowd(bed, proxy, clients)
 	for round := range each {

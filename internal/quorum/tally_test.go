@@ -74,6 +74,9 @@ func BenchmarkReport(b *testing.B) {
 					rule, standbys := crowd(method, list, need, count)
 					b.Run(fmt.Sprintf("%s/%s/%s/%d/tally", method, need, list, count), func(b *testing.B) {
 						tally := NewTally(rule)
+						for id, standby := range standbys {
+							tally.Set(uint64(id), standby)
+						}
 						reportInTurn(b, standbys, func(id int) {
 							tally.Set(uint64(id), standbys[id])
 							tally.Reached()
@@ -103,8 +106,9 @@ func crowd(method, list, need string, count int) (*Rule, []Standby) {
 
 func reportInTurn(b *testing.B, standbys []Standby, take func(id int)) {
 	order := rand.New(rand.NewPCG(1, 2)).Perm(len(standbys))
+	first := 1 + standbys[order[0]].Flush // beyond those of an earlier run
 	for n := 0; b.Loop(); n++ {
-		id, commit := order[n%len(order)], pglogrepl.LSN(2+n/len(order))
+		id, commit := order[n%len(order)], first+pglogrepl.LSN(n/len(order))
 		s := &standbys[id]
 		s.Write, s.Flush, s.Apply = commit, commit, commit
 		take(id)
