@@ -95,7 +95,7 @@ func (u *User) checkWithoutPassword(s configfile.Section) error {
 		return s.At("password").Errorf("every user needs a password, a password_file or require_cert")
 	}
 	for _, key := range []string{"password", "password_file"} {
-		if s.Has(key) { // as from a variable that was set to nothing by mistake
+		if s.Mentions(key) { // as from a variable or a template that came out empty by mistake
 			return s.At(key).Errorf("is empty; leave the key out for a login by certificate alone")
 		}
 	}

@@ -82,6 +82,8 @@ func TestErrorsNameThePlaceAndNoSecret(t *testing.T) {
 		{minimal + "  - {name: b, require_cert: on}", "require_cert needs tls.client_ca_file"},
 		{minimal + "  - {name: b, require_cert: on, password: '${WALPROXY_UNSET:-}'}", "users[1].password: is empty"},
 		{minimal + "  - {name: b, require_cert: on, password_file: ''}", "users[1].password_file: is empty"},
+		{minimal + "  - name: b\n    require_cert: on\n    password:", "line 8: users[1].password: is empty"},
+		{minimal + "  - {name: b, require_cert: on, password_file: null}", "users[1].password_file: is empty"},
 		{minimal + "  - {name: b, require_cert: on, passthrough: on}", "users[1].passthrough: needs a password"},
 		{minimal + "  - {name: b, password:hunter2}", "line 6: users[1]: unknown key"},
 		{minimal + "  - {name: b, password: x,hunter2}", "line 6: users[1]: unknown key"},

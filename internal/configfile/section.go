@@ -22,6 +22,12 @@ type entry struct {
 // Has reports whether the file gives key a value.
 func (s Section) Has(key string) bool { return !isEmpty(s.entries[key].value) }
 
+// Mentions reports whether the file has key, even with no value.
+func (s Section) Mentions(key string) bool {
+	_, found := s.entries[key]
+	return found
+}
+
 // At returns the place of key, which is on the section's own line if absent.
 func (s Section) At(key string) Place {
 	if e, ok := s.entries[key]; ok {
