@@ -30,7 +30,8 @@ func (t token) keyword() string {
 }
 
 var (
-	bareWord  = regexp.MustCompile(`^[\w[:^ascii:]][\w$[:^ascii:]]*`)
+	// A number's point is part of it, or what follows "1." would pass for a column.
+	bareWord  = regexp.MustCompile(`^(\d+\.|[\w[:^ascii:]][\w$[:^ascii:]]*)`)
 	dollarTag = regexp.MustCompile(`^\$([A-Za-z_[:^ascii:]][\w[:^ascii:]]*)?\$`)
 )
 

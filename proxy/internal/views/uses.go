@@ -150,6 +150,9 @@ func (s statement) uses() (uses []use) {
 				found.start, found.form = s[i-1].start, table
 				uses = append(uses, found)
 			case expectsTable:
+				if s.keyword(i-1) == "only" { // which means nothing for a view, and cannot precede a subquery
+					found.start = s[i-1].start
+				}
 				if s.isAlias(last + 1) {
 					found.form = aliased
 				}
@@ -168,6 +171,8 @@ func (s statement) uses() (uses []use) {
 			}
 		case (keyword == ")" || keyword == "]") && len(outer) > 0:
 			current, outer = outer[len(outer)-1], outer[:len(outer)-1]
+		case keyword == "only":
+			expectsTable = expected
 		case keyword == "with" && current == opening:
 			current = withList
 		case keyword == "select":

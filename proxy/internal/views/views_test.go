@@ -35,6 +35,8 @@ func TestAViewIsReplacedWhereATableCanStand(t *testing.T) {
 		{"select (select 1 from SLOTS s), CLIENTS from t", "select (select 1 from (...) s), CLIENTS from t"},
 		{"with a as (select from SLOTS s) table a", "with a as (select from (...) s) table a"},
 		{"select f() within group (order by 1) from SLOTS s", "select f() within group (order by 1) from (...) s"},
+		{"select n / 1024. from SLOTS s", "select n / 1024. from (...) s"},
+		{"select from only SLOTS s, only CLIENTS", "select from (...) s, (...) AS CLIENTS "},
 		{"table SLOTS limit 1", "SELECT * FROM (...) AS SLOTS  limit 1"},
 		{"select pg_catalog.SLOTS.active from SLOTS", "select  SLOTS.active from (...) AS SLOTS "},
 		{"begin; select from SLOTS s; commit", "begin; select from (...) s; commit"},
