@@ -1,9 +1,11 @@
 package connstring
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/asn1"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
@@ -15,6 +17,8 @@ import (
 type verifier struct {
 	// roots is nil for the system's.
 	roots *x509.CertPool
+	// intermediates may complete a chain, and cannot end it.
+	intermediates []*x509.Certificate
 	// revocations is nil if no list is to be consulted.
 	revocations *revocations
 	// host is empty if any name will do.
@@ -39,13 +43,33 @@ func (s *settings) verifier(host string) (*verifier, error) {
 		}
 	}
 	v.revocations, err = s.revocations(bundle)
+	if v.revocations != nil && v.roots != nil {
+		v.roots, v.intermediates = splitAuthorities(bundle)
+	}
 	return v, err
+}
+
+// splitAuthorities makes a chain go on to a self-signed root, as libpq's does. Go would
+// end it at any certificate of the bundle, and nothing would ask if that one is revoked.
+func splitAuthorities(bundle []byte) (roots *x509.CertPool, intermediates []*x509.Certificate) {
+	roots = x509.NewCertPool()
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		certificate, err := x509.ParseCertificate(block.Bytes)
+		switch {
+		case err != nil: // such as a revocation list
+		case bytes.Equal(certificate.RawIssuer, certificate.RawSubject):
+			roots.AddCert(certificate)
+		default:
+			intermediates = append(intermediates, certificate)
+		}
+	}
+	return roots, intermediates
 }
 
 func (v *verifier) verify(state tls.ConnectionState) error {
 	leaf := state.PeerCertificates[0] // Go ends a handshake without one
 	options := x509.VerifyOptions{Roots: v.roots, Intermediates: x509.NewCertPool()}
-	for _, intermediate := range state.PeerCertificates[1:] {
+	for _, intermediate := range slices.Concat(state.PeerCertificates[1:], v.intermediates) {
 		options.Intermediates.AddCert(intermediate)
 	}
 	chains, err := leaf.Verify(options)

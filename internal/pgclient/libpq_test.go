@@ -146,6 +146,8 @@ func checkRevocation(b beside, root *testbed.Certificate) {
 	middle := b.Certify("middle", root, authority)
 	leaf := middle.Issue("leaf")
 	b.present(leaf, middle)
+	alone := " sslrootcert=" + b.WriteFile("alone.crt", b.read(middle.CertFile))
+	both := " sslrootcert=" + b.WriteFile("both.crt", b.read(middle.CertFile)+b.read(root.CertFile))
 	verified := "sslmode=verify-full sslrootcert=" + root.CertFile
 	with := func(lists ...string) string {
 		return verified + " sslcrl=" + b.WriteFile("revoked.crl", strings.Join(lists, ""))
@@ -159,6 +161,10 @@ func checkRevocation(b beside, root *testbed.Certificate) {
 	b.agree(with(ofMiddle), "no current.*root")
 	b.agree(with(ofRoot, forged), "no current.*middle")
 	b.agree(with(ofRoot, middle.RevocationList(time.Now().Add(-time.Minute))), "no current.*middle")
+	b.agree(with(ofRoot, ofMiddle)+both, logsIn)
+	b.agree(with(root.RevocationList(tomorrow, middle), ofMiddle)+both, "middle.* is revoked")
+	b.agree(with(ofMiddle)+both, "no current.*root")
+	b.agree(with(ofMiddle)+alone, "unknown authority")
 	b.expect(with("no list"), "sslcrl file has no revocation list")
 
 	b.WriteFile("0000000a.r0", ofRoot)
@@ -166,6 +172,9 @@ func checkRevocation(b beside, root *testbed.Certificate) {
 	b.expect(verified+" sslcrldir="+b.Dir, logsIn)
 	b.WriteFile("0000000b.r0", middle.RevocationList(tomorrow, leaf))
 	b.expect(verified+" sslcrldir="+b.Dir, "is revoked")
+
+	b.present(leaf) // without the authority between, which the client has
+	b.agree(with(ofRoot, ofMiddle)+both, logsIn)
 }
 
 func checkDemands(b beside, root *testbed.Certificate) {
