@@ -61,6 +61,24 @@ func TestTargetSessionAttrsChoosesAmongHosts(t *testing.T) {
 	waitForStream(standby, "proxy")
 }
 
+func TestAStandbyLiftsNoFenceThatAwaitsABallot(t *testing.T) {
+	bed := parallelBed(t)
+	primary := bed.Primary("primary", keepWAL)
+	rogue := bed.Standby("rogue", primary, keepWAL)
+	cascaded := bed.Standby("cascaded", rogue, keepWAL)
+	link := bed.Link(cascaded, 0)
+	hosts := testbed.MultiHostConninfo([]testbed.Endpoint{link, primary, rogue}, "target_session_attrs=prefer-standby")
+	proxy := bed.Proxy("proxy", primary, testbed.Set("upstream.conninfo", hosts))
+	bed.Run("psql", "-X", "-h", proxy.DataDir, "-p", "5432", "-c", "FENCE 1 4096")
+
+	rogue.CatchUp(primary)
+	rogue.Promote()
+	rogue.SQL(testbed.Insert)
+	cascaded.CatchUp(rogue)
+	waitForProbes(bed, link)
+	requireFenced(bed, true, proxy)
+}
+
 func TestAnAddressThatMovesBehindAPooler(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", keepWAL)

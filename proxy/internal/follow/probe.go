@@ -100,7 +100,7 @@ func (p *prober) examine(ctx context.Context, conn *pgclient.Conn) (lineage.Cand
 	if candidate.InRecovery && file.Target.NeedsPrimary() {
 		return candidate, conn.Meets(file.Target)
 	}
-	return candidate, ours.Judge(candidate, file.ShunsStandbys())
+	return candidate, ours.Judge(candidate, file.ShunsStandbys(ours.Standing))
 }
 
 // dialAside connects under a name that synchronous_standby_names does not list.

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/walproxy/walproxy/internal/ballot"
 	"github.com/walproxy/walproxy/internal/config"
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/patroni"
@@ -37,8 +38,15 @@ type Settings struct {
 var ErrPatroniUnheard = errors.New("no answer from Patroni yet")
 
 // ShunsStandbys reports that a standby among the hosts is not meant to be followed.
-func (s *Settings) ShunsStandbys() bool {
-	return s.Target.ShunsStandbys(len(s.Hosts) > 1 || s.PatroniAPI != nil)
+func (s *Settings) ShunsStandbys(standing ballot.Standing) bool {
+	severalHosts := len(s.Hosts) > 1 || s.PatroniAPI != nil
+	// A standby shows no ballot, so its timeline would void a promise, whoever began that timeline.
+	// Only a proxy that may follow the heir can wait until it has done so. Any other waits for the fence to lift.
+	mayFollowHeir := s.Target == "prefer-standby"
+	if severalHosts && standing.Awaits() && (standing.Fenced() || mayFollowHeir) {
+		return true
+	}
+	return s.Target.ShunsStandbys(severalHosts)
 }
 
 // Conninfo returns upstream.conninfo.
