@@ -85,6 +85,7 @@
 //	socket.Conn.turn          held while a message is applied
 //	retention.stepMu          held across a save of the slots; a writer takes it only to make room
 //	fanout's sender.mu        held across a write to its client; others only try it
+//	fanout's compressionTurns held to compress, and never across I/O
 //	ack.Acker.mu              held across a write to the upstream
 //	fanout.Clients.mu         held while a client comes or goes
 //	fanout's tally.mu

@@ -32,6 +32,8 @@ type Clients struct {
 	archive  *archiving.Archive
 	grant    grant
 
+	compressionTurns chan struct{}
+
 	quorumChanged, xminsChanged event.Event
 
 	mu      sync.Mutex // held to replace members
@@ -49,6 +51,7 @@ type Clients struct {
 // New returns a set with no clients, which follows the store and the settings.
 func New(live *settings.Live, dataDir *store.Store, archive *archiving.Archive) *Clients {
 	set := &Clients{settings: live, store: dataDir, archive: archive, roundWanted: event.NewSignal()}
+	set.compressionTurns = newCompressionTurns()
 	set.members.Store(&members{})
 	dataDir.OnConfirmed(set.sendConfirmed)
 	dataDir.OnTailChange(set.sendEarly)

@@ -230,7 +230,7 @@ func (w *sender) write(frames []byte) error {
 		return nil
 	}
 	if w.compressor != nil {
-		packed, err := w.compressor.Append(frames[:0], frames) // in place, so that a stalled client holds one batch
+		packed, err := w.compress(frames)
 		if err != nil {
 			return pgserver.HangUp(err)
 		}
