@@ -60,13 +60,14 @@ func ReplicationConfig(c connstring.Conninfo, host connstring.Host, params map[s
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(config.RuntimeParams, params)
 	config.RuntimeParams["replication"] = "true"
 	config.MaxProtocolMessageBodyLen = maxMessage
 	config.DialFunc = socket.Detachable(config.DialFunc)
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
 	}
+	config.LookupFunc = lookUpWanted(config, host, c.Target())
+	maps.Copy(config.RuntimeParams, params)
 	return config, nil
 }
 
@@ -90,7 +91,7 @@ func DialTap(
 	if err != nil {
 		return nil, err
 	}
-	conn, err := Dial(ctx, c.With("password", config.Password), tap, params)
+	conn, err := Dial(ctx, c.With("password", config.Password).With("target_session_attrs", "any"), tap, params)
 	if err == nil && conn.Role() != "tap" {
 		conn.Close()
 		return nil, fmt.Errorf("%s is not a walproxy tap", tap)

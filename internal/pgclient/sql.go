@@ -56,6 +56,7 @@ func DialSQL(ctx context.Context, c connstring.Conninfo, host connstring.Host, a
 	}
 	config.Password = replication.Password // the password file may have a line for replication alone
 	config.ConnectTimeout = replication.ConnectTimeout
+	config.LookupFunc = replication.LookupFunc
 	conn, omitted, err := connectOrOmit(ctx, host, config, "search_path")
 	if err == nil && omitted { // a plain SET could pass to the pooler's next client
 		conn.prelude = "set local search_path = pg_catalog; "
