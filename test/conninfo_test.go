@@ -1,6 +1,7 @@
 package test
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -123,10 +124,11 @@ func TestAnUpgradeDoesNotRenameAProxy(t *testing.T) {
 	}
 	primary.MakeSynchronous("walproxy")
 	proxy.SetBinary(bed.Walproxy())
-	for range 2 {
-		restartAs("walproxy")
-		primary.SQL(testbed.Insert)
-	}
+	restartAs("walproxy")
+	primary.SQL(testbed.Insert)
+	bed.WriteFile(filepath.Join(proxy.DataDir, "cluster"), "damaged")
+	restartAs("walproxy")
+	primary.SQL(testbed.Insert)
 	proxy.WaitForLog("application_name is not used.*earlier release")
 	proxy.WaitForLog("sslcompression has no effect")
 	requireCheck(bed, proxy.Daemon, nil, "warning +config .*application_name is not used",

@@ -2,20 +2,17 @@ package config
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/walproxy/walproxy/internal/connstring"
-	"github.com/walproxy/walproxy/internal/disk"
 )
 
-// ClusterFile is the file of a data_dir in which a proxy notes its upstream's settings, and its NameRecord.
-const ClusterFile = "cluster"
-
-// NameRecord keeps an upgrade from renaming a proxy. Earlier releases ignored the conninfo's
-// name, so the primary's synchronous_standby_names has the default, and commits would hang.
-type NameRecord struct {
-	// HeedsConninfo is missing from what those releases wrote.
-	HeedsConninfo bool `json:"heeds_conninfo_name,omitempty"`
-}
+// NameMarker is an empty file in a data_dir whose proxy the conninfo may name. Earlier releases
+// ignored that name, so their primary's commits wait for the default, and a new name would hang them.
+// It is a file of its own so that damage, a repair and `join --force` all leave it as it is.
+const NameMarker = "conninfo-names"
 
 // naming says how Upstream.ApplicationName came about.
 type naming struct {
@@ -26,8 +23,8 @@ type naming struct {
 	warning string
 }
 
-// NameRecord returns what the data_dir is to note once the proxy has reached its upstream.
-func (u *Upstream) NameRecord() NameRecord { return NameRecord{HeedsConninfo: !u.naming.isHeldOver} }
+// KeepsEarlierName reports that the data_dir must not get a NameMarker.
+func (u *Upstream) KeepsEarlierName() bool { return u.naming.isHeldOver }
 
 // chooseName takes the conninfo's name, unless something speaks against it.
 func (u *Upstream) chooseName(dataDir string) {
@@ -43,6 +40,8 @@ func (u *Upstream) chooseName(dataDir string) {
 		reason = "upstream.application_name comes first; remove one of them"
 	case !applicationName.MatchString(name):
 		reason = "it must be 1 to 63 printable ASCII characters"
+	case strings.Contains(name, "password="): // a name is shown to all
+		reason = "it is empty, and has swallowed the password after it"
 	case ranWithoutConninfoName(dataDir):
 		u.naming.isHeldOver = true
 		reason = "an earlier release ran this data_dir under that name, and commits may wait for it; " +
@@ -55,7 +54,11 @@ func (u *Upstream) chooseName(dataDir string) {
 		u.ApplicationName, reason)
 }
 
+// ranWithoutConninfoName reports a data_dir that has no NameMarker, though it has a log or has set one aside.
 func ranWithoutConninfoName(dataDir string) bool {
-	var record NameRecord
-	return disk.ReadRecord(disk.Dir(dataDir), ClusterFile, &record) == nil && !record.HeedsConninfo
+	has := func(name string) bool {
+		_, err := os.Stat(filepath.Join(dataDir, name))
+		return err == nil
+	}
+	return !has(NameMarker) && (has("catalog") || has("former-logs"))
 }

@@ -11,10 +11,10 @@ import (
 
 func TestWhichNameAProxyTakes(t *testing.T) {
 	t.Setenv("PGAPPNAME", "")
-	earlier, current := &NameRecord{}, &NameRecord{HeedsConninfo: true}
+	earlier, current := []string{"catalog"}, []string{"catalog", NameMarker}
 	for _, c := range []struct {
 		conninfo, key string
-		stored        *NameRecord
+		files         []string
 		want, warning string
 	}{
 		{"", "", nil, "walproxy", ""},
@@ -28,11 +28,13 @@ func TestWhichNameAProxyTakes(t *testing.T) {
 		{"application_name=a", "walproxy", nil, "walproxy", "comes first"},
 		{"application_name=caf\u00e9", "", nil, "walproxy", "ASCII"},
 		{"application_name=a", "", earlier, "walproxy", "earlier release"},
+		{"application_name=a", "", []string{"former-logs"}, "walproxy", "earlier release"},
+		{"application_name= password=secret", "", nil, "walproxy", "swallowed"},
 		{"", "", earlier, "walproxy", ""},
 	} {
 		dir := t.TempDir()
-		if c.stored != nil {
-			if err := disk.WriteRecord(disk.Dir(dir), ClusterFile, c.stored); err != nil {
+		for _, name := range c.files {
+			if err := disk.WriteFile(disk.Dir(dir), name, nil); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -47,8 +49,8 @@ func TestWhichNameAProxyTakes(t *testing.T) {
 			!strings.Contains(warnings, c.warning) || (warnings == "") != (c.warning == "") {
 			t.Errorf("%+v: named %q, with the warnings %q", c, file.Upstream.ApplicationName, warnings)
 		}
-		if isHeldOver := c.warning == "earlier release"; file.Upstream.NameRecord().HeedsConninfo == isHeldOver {
-			t.Errorf("%+v: it notes %+v", c, file.Upstream.NameRecord())
+		if isHeldOver := c.warning == "earlier release"; file.Upstream.KeepsEarlierName() != isHeldOver {
+			t.Errorf("%+v: KeepsEarlierName is %t", c, !isHeldOver)
 		}
 	}
 }

@@ -14,12 +14,11 @@ import (
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
-const clusterFile = config.ClusterFile
+const clusterFile = "cluster"
 
 // Cluster is the upstream's settings, kept so that clients can be answered without it.
 type Cluster struct {
 	Settings map[string]string `json:"settings"`
-	config.NameRecord
 }
 
 // reportedSettings come with every login; shownSettings must be asked for.
@@ -84,8 +83,10 @@ func (s *Store) loadCluster() {
 
 // RememberCluster stores settings that have changed, as after a minor upgrade.
 func (s *Store) RememberCluster(c *Cluster) error {
-	c.NameRecord = s.settings.Get().Upstream.NameRecord()
-	if old := s.cluster.Load(); old != nil && maps.Equal(old.Settings, c.Settings) && old.NameRecord == c.NameRecord {
+	if err := s.markName(); err != nil {
+		return err
+	}
+	if old := s.cluster.Load(); old != nil && maps.Equal(old.Settings, c.Settings) {
 		return nil
 	}
 	if err := disk.WriteRecord(s.Dir, clusterFile, c); err != nil {
@@ -94,4 +95,13 @@ func (s *Store) RememberCluster(c *Cluster) error {
 	s.cluster.Store(c)
 	s.logger.Info("learnt the upstream's settings", zap.String("server_version", c.ServerVersion()))
 	return nil
+}
+
+// markName must come before a log is created, or the directory would pass for an earlier release's.
+func (s *Store) markName() error {
+	isMarked, err := disk.Exists(s.Dir, config.NameMarker)
+	if err != nil || isMarked || s.keepsEarlierName {
+		return err
+	}
+	return disk.WriteFile(s.Dir, config.NameMarker, nil)
 }

@@ -26,8 +26,7 @@ func (s *Store) MendCluster(with buffer.RepairOptions) error {
 	if err := with.Aside.Copy(clusterFile); err != nil {
 		return err
 	}
-	name := s.settings.Get().Upstream.NameRecord()
-	return disk.WriteRecord(s.Dir, clusterFile, Cluster{NameRecord: name, Settings: map[string]string{
+	return disk.WriteRecord(s.Dir, clusterFile, Cluster{Settings: map[string]string{
 		"server_version":      fmt.Sprint(version, ".0"),
 		"server_version_num":  strconv.Itoa(version * 10000),
 		"wal_segment_size":    config.Size(layout.SegmentSize).String(),

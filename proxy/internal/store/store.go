@@ -41,6 +41,8 @@ type Store struct {
 	settings *settings.Live
 	logger   *zap.Logger
 	flushes  prometheus.Histogram
+	// keepsEarlierName is as it was at the start, since a reload renames no proxy.
+	keepsEarlierName bool
 
 	log      atomic.Pointer[Log]
 	hasLog   chan struct{} // closed once log is set
@@ -59,6 +61,8 @@ func New(live *settings.Live, logger *zap.Logger) *Store {
 		logger:   logger,
 		flushes:  metrics.NewHistogram("flush_seconds", "Each flush of WAL."),
 		hasLog:   make(chan struct{}),
+
+		keepsEarlierName: live.Get().Upstream.KeepsEarlierName(),
 	}
 }
 
