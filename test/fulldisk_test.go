@@ -2,6 +2,7 @@ package test
 
 import (
 	"os"
+	"syscall"
 	"testing"
 
 	"github.com/walproxy/walproxy/buffer"
@@ -63,7 +64,10 @@ func TestDroppingASlotFreesAFullDisk(t *testing.T) {
 	pinned := waitForMark(bed, proxy, primary)
 
 	if os.Geteuid() == 0 { // only a real file system gives space back
+		// A running proxy would give up WAL as the disk fills, and the filler would take that room too.
+		proxy.Signal(syscall.SIGSTOP)
 		disk.Fill()
+		proxy.Signal(syscall.SIGCONT)
 	}
 	client.Row("DROP_REPLICATION_SLOT absent")
 	primary.WriteWAL(4)

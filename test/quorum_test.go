@@ -120,7 +120,11 @@ func TestQuorumCountsOnlyWhatWasSent(t *testing.T) {
 	proxy.WaitFor("the receiver", func(s testbed.Status) bool { return s.Client("lazy").Sent.LSN >= end })
 	primary.SwitchWAL()
 	bed.Must(commit.Wait())
+	skipper.Close()
 	primary.Stop()
+	if strings.Contains(proxy.Log(), "shutdown_timeout") {
+		t.Error("the shutdown ended only at its timeout")
+	}
 }
 
 func TestMalformedQuorumIsRefused(t *testing.T) {

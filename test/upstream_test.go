@@ -14,7 +14,8 @@ func TestReconnectLeavesNoGap(t *testing.T) {
 	bed := parallelBed(t)
 	primary := bed.Primary("primary", keepWAL, smallSegments)
 	link := bed.Link(primary, 0)
-	proxy := bed.Proxy("proxy", link)
+	// Its client reads only after each outage.
+	proxy := bed.Proxy("proxy", link, testbed.Set("clients.shutdown_timeout", "0s"))
 	stream := bed.Connect(proxy).Stream(proxy.CatchUp(primary).Confirmed.LSN)
 
 	for _, outage := range []struct {

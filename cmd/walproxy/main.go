@@ -36,7 +36,9 @@ func subcommands() []*cobra.Command {
 // outliveReader is for commands that must not die halfway because nobody reads their output any more.
 // SIGPIPE is caught, since the programs that they start would inherit an ignored signal.
 func outliveReader(command *cobra.Command) *cobra.Command {
-	command.PersistentPreRun = func(*cobra.Command, []string) { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
+	command.PersistentPreRun = func(*cobra.Command, []string) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	}
 	return command
 }
 

@@ -84,5 +84,6 @@ func (a *Acker) logLeftBehind(end wal.LSN, names []string) {
 		return
 	}
 	a.logger.Warn("clients.shutdown_timeout is over: acknowledging a shutdown checkpoint that some clients lack",
-		zap.Stringer("lsn", end), zap.Int("count", len(names)), zap.Strings("clients", names[:min(len(names), mostNamed)]))
+		zap.Stringer("lsn", end), zap.Int("count", len(names)),
+		zap.Strings("clients", names[:min(len(names), mostNamed)]))
 }
