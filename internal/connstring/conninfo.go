@@ -154,7 +154,7 @@ func (c Conninfo) WarningsForEachHost() []string {
 // For narrows the conninfo to one of its hosts.
 func (c Conninfo) For(host Host) Conninfo {
 	narrowed := c.With("host", host.Name).With("port", strconv.Itoa(int(host.Port)))
-	if s, err := c.settings(); err == nil && s.values["hostaddr"] != "" {
+	if s, err := c.settings(); err == nil && (s.values["hostaddr"] != "" || environment()["hostaddr"] != "") {
 		return narrowed.With("hostaddr", host.Addr)
 	}
 	return narrowed

@@ -225,3 +225,19 @@ func TestTheManualHasEveryKeyword(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAddressFromTheEnvironmentThatFitsNoListOfHostsIsIgnored(t *testing.T) {
+	alone(t)
+	t.Setenv("PGHOSTADDR", "192.0.2.1")
+	if host, err := Conninfo("host=a").OnlyHost(); err != nil || host.Addr != "192.0.2.1" {
+		t.Errorf("a lone host is %+v: %v", host, err)
+	}
+	conninfo := Conninfo("host=a,b")
+	hosts, err := conninfo.Hosts()
+	if got := conninfo.Warnings(); err != nil || len(got) != 1 || !strings.Contains(got[0], "PGHOSTADDR") {
+		t.Fatalf("got the warnings %q, and %v", got, err)
+	}
+	if host, err := conninfo.For(hosts[1]).OnlyHost(); err != nil || host.Name != "b" || host.Addr != "" {
+		t.Errorf("the second host is %+v: %v", host, err)
+	}
+}

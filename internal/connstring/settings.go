@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgservicefile"
 )
@@ -39,7 +40,21 @@ func (c Conninfo) settings() (*settings, error) {
 	if err := s.fill(service, false); err != nil {
 		return nil, err
 	}
-	return s, s.fill(environment(), true)
+	_, hasOwnAddresses := s.values["hostaddr"]
+	err = s.fill(environment(), true)
+	if !hasOwnAddresses {
+		s.ignoreStrayAddresses()
+	}
+	return s, err
+}
+
+// ignoreStrayAddresses is for a PGHOSTADDR that does not fit the list of hosts, and so is meant for other programs.
+func (s *settings) ignoreStrayAddresses() {
+	hosts, addresses := s.values["host"], s.values["hostaddr"]
+	if addresses != "" && strings.Contains(hosts, ",") && strings.Count(hosts, ",") != strings.Count(addresses, ",") {
+		s.warn("hostaddr (from PGHOSTADDR) is ignored: it does not have one address for each host")
+		s.values["hostaddr"] = ""
+	}
 }
 
 // fill takes the keywords that are not set yet, and judges each. What the environment
