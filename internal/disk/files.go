@@ -11,8 +11,8 @@ import (
 // TempSuffix marks a file that is not complete and may be removed at start.
 const TempSuffix = ".tmp"
 
-// maxSmallFile bounds what is read whole.
-const maxSmallFile = 16 << 20
+// maxSmallFile bounds what is read whole. The largest are the slots' files, of up to 512 bytes an entry.
+const maxSmallFile = 256 << 20
 
 // OpenRequired is Open for a file whose absence is damage.
 func OpenRequired(fsys FS, name string, mode Mode) (File, error) {

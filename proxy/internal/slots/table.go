@@ -198,8 +198,11 @@ func (t *Table) insert(s *slot) error {
 	return nil
 }
 
+// mostSlots bounds slots.max, so that the files stay small enough to be read back.
+const mostSlots = 100_000
+
 // isFull needs mu.
-func (t *Table) isFull() bool { return len(t.slots) >= t.settings.Get().Slots.Max }
+func (t *Table) isFull() bool { return len(t.slots) >= min(t.settings.Get().Slots.Max, mostSlots) }
 
 // Drop removes a slot on behalf of a connection, or of none if by is zero. If
 // another has the slot, the error comes with a channel that closes when it is worth trying again.

@@ -2,6 +2,7 @@ package slots
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"testing"
@@ -189,5 +190,22 @@ func TestAChangeThatCannotBeStoredIsUndone(t *testing.T) {
 	}
 	if after := b.Status(); !slices.Equal(after, before) {
 		t.Errorf("the slots went from %+v to %+v", before, after)
+	}
+}
+
+func TestTheMostSlotsThatCanBeMadeCanBeReadBack(t *testing.T) {
+	t.Parallel()
+	b := newBench(t, "slots: {max: 1000000}")
+	b.StartLog()
+	var refusal error
+	b.lock()
+	for n := 0; refusal == nil; n++ {
+		long := record{Name: fmt.Sprintf("%063d", n), Restart: fixture.Start, IdleSince: time.Now()}
+		refusal = b.insert(&slot{record: long})
+	}
+	b.mu.Unlock()
+	b.Must(b.Save())
+	if got := len(b.afterCrash()); got != mostSlots || !errors.Is(refusal, errFull) {
+		t.Errorf("%d slots were read back, after %v", got, refusal)
 	}
 }
