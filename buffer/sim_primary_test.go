@@ -37,11 +37,11 @@ func (w *world) copyOfPrimary() *life {
 	return twin
 }
 
-func (w *world) startPrimary() {
+func (w *world) startPrimary(dialect walgen.Dialect) {
 	start := pick[lsn](w, 0x1000, 1<<32-0x800)
-	w.become(&life{
-		Stream: walgen.New(tinyLayout, 1, start), history: wal.History{Timeline: 1}, flushed: start, recycled: new(lsn),
-	})
+	stream := walgen.New(tinyLayout, 1, start)
+	stream.Dialect = dialect
+	w.become(&life{Stream: stream, history: wal.History{Timeline: 1}, flushed: start, recycled: new(lsn)})
 	for range w.random.IntN(8) { // a proxy may meet a cluster that has a past
 		w.primaryWrites()
 		w.primaryFlushes()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/walproxy/walproxy/internal/testing/walgen"
 	"github.com/walproxy/walproxy/internal/wal"
 )
 
@@ -121,7 +122,7 @@ func newWorld(seed uint64, counts tally) *world {
 			w.deck = append(w.deck, s)
 		}
 	}
-	w.startPrimary()
+	w.startPrimary([]walgen.Dialect{walgen.Version18, walgen.Version19}[seed%2])
 	w.nodes = []*node{newNode(w, "first", nil)}
 	if w.oneIn(4) {
 		w.nodes = append(w.nodes, newNode(w, "second", w.nodes[0]))
