@@ -58,7 +58,6 @@ func TestAClientsOwnTimeout(t *testing.T) {
 	}
 	proxy.Settings["clients.timeout"] = 0
 	proxy.Reload()
-	proxy.WaitForLog("reloaded the configuration")
 	never := bed.Connect(proxy, "options=-cwal_sender_timeout=0").Stream(tail)
 	longer := bed.Connect(proxy, "wal_sender_timeout=1h").Stream(tail)
 	plain := bed.Connect(proxy).Stream(tail)

@@ -100,10 +100,6 @@ func startEverything(bed *testbed.Bed, binary string) (*testbed.Postgres, *testb
 			return err
 		})
 		daemon.Reload()
-		bed.Until(name+" to show when it reloaded", func() bool {
-			body, err := admin.Get("/status")
-			return err == nil && strings.Contains(body, `"at":`)
-		})
 	}
 	return primary, proxy, admins
 }

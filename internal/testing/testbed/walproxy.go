@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -57,11 +58,16 @@ func (d *Daemon) WriteConfig() {
 	d.bed.WriteFile(d.ConfigPath, text.String())
 }
 
-// Reload writes Settings and sends SIGHUP. It does not wait for the effect.
+var reloadOutcome = regexp.MustCompile("(reloaded|cannot reload) the configuration")
+
+// Reload writes Settings, sends SIGHUP, and waits until the daemon has taken or refused them.
 func (d *Daemon) Reload() {
 	d.bed.Helper()
+	outcomes := func() int { return len(reloadOutcome.FindAllString(d.Log(), -1)) }
+	before := outcomes()
 	d.WriteConfig()
 	d.Signal(syscall.SIGHUP)
+	d.bed.Until(d.Name+" to reload", func() bool { return outcomes() > before })
 }
 
 // SetBinary changes the walproxy that CLI and the next start run.
