@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/walproxy/walproxy/internal/disk"
@@ -24,6 +25,7 @@ func TestAgainstS3(t *testing.T) {
 		"LargeObject":   testLargeObject,
 		"Sharing":       testSharing,
 		"Race":          testRace,
+		"SlowWinner":    testSlowWinner,
 		"Encryption":    testEncryption,
 		"NoConditions":  testNoConditions,
 		"TryWrite":      testTryWrite,
@@ -106,6 +108,7 @@ func testUpgrade(t *testing.T, s3 *testbed.S3) {
 func testRace(t *testing.T, s3 *testbed.S3) {
 	const writers = 4
 	r := newRig(t, s3, testLayout)
+	r.bucket.firstPause = firstPause // the losers may have to wait for the winner
 	var looked, done sync.WaitGroup
 	looked.Add(writers)
 	r.gateway.SetFault(func(w http.ResponseWriter, request *http.Request, server http.Handler) {
@@ -127,6 +130,31 @@ func testRace(t *testing.T, s3 *testbed.S3) {
 	for i, err := range outcomes {
 		if won := bytes.Equal(stored, content(i)); (won && err != nil) || (!won && !errors.Is(err, errDiffers)) {
 			t.Errorf("writer %d: its content is stored: %v; it was told: %v", i, won, err)
+		}
+	}
+}
+
+func testSlowWinner(t *testing.T, s3 *testbed.S3) {
+	r := newRig(t, s3, testLayout)
+	segment := fileOf(firstSegment, sparse(1, testLayout.SegmentSize))
+	must(t, r.put(t.Context(), testLayout, segment))
+	var hidden atomic.Int32
+	r.gateway.SetFault(func(w http.ResponseWriter, request *http.Request, server http.Handler) {
+		if request.Method != http.MethodPut && hidden.Add(-1) >= 0 {
+			testbed.S3Error(http.StatusNotFound, "NoSuchKey")(w, request, nil)
+		} else {
+			server.ServeHTTP(w, request)
+		}
+	})
+	for _, write := range []func() error{
+		func() error { return r.put(t.Context(), testLayout, segment) },
+		func() error { return r.claim(t.Context(), testLayout) },
+	} {
+		hidden.Store(3)
+		must(t, write())
+		hidden.Store(100)
+		if err := write(); err == nil || !strings.Contains(err.Error(), "does not show it") {
+			t.Errorf("with an object that never shows: got %v", err)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"crypto/md5"
 	"encoding/base64"
@@ -42,7 +43,22 @@ func (b *bucket) isConditional() bool { return b.writes.Header().Get("If-None-Ma
 // create writes an object. If writes are conditional, it fails with errExists
 // rather than replace one. open is called for each attempt.
 func (b *bucket) create(ctx context.Context, key string, size int64, md5 string, open func() io.Reader) error {
-	return b.blameHeaders(b.retry(ctx, key, func(a *attempt) error { return b.put(a, key, size, md5, open()) }))
+	err := b.retry(ctx, key, func(a *attempt) error { return b.put(a, key, size, md5, open()) })
+	if errors.Is(err, errExists) {
+		return cmp.Or(b.awaitObject(ctx, key), err)
+	}
+	return b.blameHeaders(err)
+}
+
+// awaitObject is for the loser of a race. A store may refuse its write a moment before it shows the winner's.
+func (b *bucket) awaitObject(ctx context.Context, key string) error {
+	return b.retry(ctx, key, func(a *attempt) error {
+		_, err := b.client.StatObject(a.ctx, b.name, path.Join(b.prefix, key), minio.StatObjectOptions{})
+		if errors.Is(explain(err), ErrNotFound) {
+			return errors.New("the store says that it exists, but does not show it")
+		}
+		return err
+	})
 }
 
 func (b *bucket) put(a *attempt, key string, size int64, md5 string, body io.Reader) error {
