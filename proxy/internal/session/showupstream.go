@@ -29,6 +29,7 @@ var restrictedSettings = []string{
 	"shared_preload_libraries", "ssl_ciphers", "ssl_dh_params_file", "ssl_ecdh_curve", "ssl_groups",
 	"ssl_max_protocol_version", "ssl_min_protocol_version", "ssl_passphrase_command", "ssl_tls13_ciphers",
 	"stats_temp_directory", "unix_socket_directories",
+	"extension_destdir", // only in Debian's builds
 }
 
 // mayBeRestricted includes every extension's settings, since nothing tells which of those are.
