@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -247,6 +248,12 @@ func (f *Follower) Collect(m *metrics.Scrape) { m.Histogram(f.tap.lead.histogram
 
 // Outage is how long the proxy has been without its upstream, or zero while it streams.
 func (f *Follower) Outage() time.Duration { return f.state.outage() }
+
+// LacksWalsender reports that the latest attempt found every walsender taken.
+// It goes by the text, which has the answer of each host, and this name in any language.
+func (f *Follower) LacksWalsender() bool {
+	return strings.Contains(f.Status().Error, "max_wal_senders")
+}
 
 // CurrentHost is the host that relayed connections should go to.
 func (f *Follower) CurrentHost(ctx context.Context) (connstring.Host, error) {

@@ -109,7 +109,7 @@ func (f *fetch) fill(ctx context.Context, p []byte, at wal.LSN) error {
 
 func (f *fetch) open(ctx context.Context, at wal.LSN) error {
 	s := f.session
-	conn, err := dialUpstream(ctx, s.Upstream, s.Settings.Get().Conninfo(), backupName)
+	conn, err := dialForBackup(ctx, s.Upstream, s.Settings.Get().Conninfo())
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"testing"
+	"time"
 
 	"github.com/walproxy/walproxy/internal/connstring"
 	"github.com/walproxy/walproxy/internal/pgclient"
@@ -19,6 +20,8 @@ type followed struct {
 
 func (u followed) CurrentHost(context.Context) (connstring.Host, error) { return u.host, nil }
 func (followed) CanFollow(context.Context, *pgclient.Conn) error        { return nil }
+func (followed) Outage() time.Duration                                  { return 0 }
+func (followed) LacksWalsender() bool                                   { return false }
 
 func TestAFetchOutlastsItsConnection(t *testing.T) {
 	const piece, size = 128 << 10, 1 << 20

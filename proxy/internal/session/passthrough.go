@@ -59,6 +59,10 @@ func (h *Handler) openTunnel(ctx context.Context, conn *pgserver.Conn, mode pgse
 			Hint: "For physical replication, connect with replication=true.",
 		}
 	}
+	takesWalsender := mode == pgserver.Logical
+	if takesWalsender && h.Upstream.LacksWalsender() {
+		return nil, explainDialError(errStreamComesFirst)
+	}
 	host, err := h.Upstream.CurrentHost(ctx)
 	if err != nil {
 		return nil, explainDialError(err)
@@ -66,6 +70,12 @@ func (h *Handler) openTunnel(ctx context.Context, conn *pgserver.Conn, mode pgse
 	t := &tunnel{client: conn}
 	if err := t.dial(ctx, h.Settings.Get().Conninfo(), host, mode); err != nil {
 		return nil, explainDialError(err)
+	}
+	if takesWalsender {
+		if err := giveWay(ctx, h.Upstream); err != nil {
+			t.server.Close()
+			return nil, explainDialError(err)
+		}
 	}
 	return t, nil
 }

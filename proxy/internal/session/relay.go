@@ -46,7 +46,7 @@ func (r *relay) run(ctx context.Context, log *store.Log, text string) error {
 	r.client.SetActivity(status.Backup)
 	defer r.client.SetActivity(status.Idle)
 	if r.server == nil {
-		server, err := dialUpstream(ctx, r.upstream, r.settings.Get().Conninfo(), backupName)
+		server, err := dialForBackup(ctx, r.upstream, r.settings.Get().Conninfo())
 		if err != nil {
 			return needsUpstream(ctx, err)
 		}

@@ -28,6 +28,7 @@ import (
 type Upstream interface {
 	Ready() error
 	Outage() time.Duration
+	LacksWalsender() bool
 	CurrentHost(context.Context) (connstring.Host, error)
 	CanFollow(context.Context, *pgclient.Conn) error
 }

@@ -23,6 +23,7 @@ type lostUpstream struct{ Upstream }
 
 func (lostUpstream) Ready() error          { return nil }
 func (lostUpstream) Outage() time.Duration { return time.Minute }
+func (lostUpstream) LacksWalsender() bool  { return false }
 
 func (lostUpstream) CurrentHost(context.Context) (connstring.Host, error) {
 	return connstring.Host{}, errors.New("gone")

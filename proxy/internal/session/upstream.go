@@ -14,6 +14,9 @@ import (
 func dialUpstream(
 	ctx context.Context, upstream Upstream, conninfo connstring.Conninfo, applicationName string,
 ) (*pgclient.Conn, error) {
+	if upstream.LacksWalsender() {
+		return nil, errStreamComesFirst
+	}
 	host, err := upstream.CurrentHost(ctx)
 	if err != nil {
 		return nil, err
@@ -23,6 +26,19 @@ func dialUpstream(
 		return nil, err
 	}
 	if err := upstream.CanFollow(ctx, conn); err != nil { // a backup of another history could not follow this proxy
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// dialForBackup is dialUpstream for a connection that lasts.
+func dialForBackup(ctx context.Context, upstream Upstream, conninfo connstring.Conninfo) (*pgclient.Conn, error) {
+	conn, err := dialUpstream(ctx, upstream, conninfo, backupName)
+	if err != nil {
+		return nil, err
+	}
+	if err := giveWay(ctx, upstream); err != nil {
 		conn.Close()
 		return nil, err
 	}
