@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"sync"
 
 	"github.com/walproxy/walproxy/internal/metrics"
 )
@@ -41,12 +42,7 @@ func (d *Daemon[Kind]) handler(e Endpoints) http.Handler {
 		}
 		_, _ = fmt.Fprintln(w, "ready")
 	})
-	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		_ = encoder.Encode(e.Status())
-	})
+	mux.Handle("GET /status", statusHandler(e.Status))
 	mux.Handle("GET /metrics", metrics.Handler(func(m *metrics.Scrape) {
 		e.Collect(m)
 		last := d.LastReload()
@@ -54,4 +50,24 @@ func (d *Daemon[Kind]) handler(e Endpoints) http.Handler {
 		m.Flag("restart_pending", "Whether a reload found changed keys that need a restart.", len(last.RestartKeys) > 0)
 	}))
 	return mux
+}
+
+// statusHandler makes one document at a time. Among many clients each takes much CPU, and a crowd
+// of callers would leave none for commits. It is sent after that turn, so a slow caller delays no other.
+func statusHandler(status func() any) http.HandlerFunc {
+	var turn sync.Mutex
+	encode := func() ([]byte, error) {
+		turn.Lock()
+		defer turn.Unlock()
+		return json.MarshalIndent(status(), "", "  ")
+	}
+	return func(w http.ResponseWriter, _ *http.Request) {
+		document, err := encode()
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = fmt.Fprintf(w, "%s\n", document)
+	}
 }
