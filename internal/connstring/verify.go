@@ -108,7 +108,7 @@ func verifyName(chain []*x509.Certificate, host string) error {
 	if net.ParseIP(host) != nil {
 		ownKind = len(leaf.IPAddresses)
 	}
-	switch name := commonName(leaf); {
+	switch name := CommonName(leaf); {
 	case ownKind > 0:
 		return mismatch
 	case !matches(name, host):
@@ -124,8 +124,8 @@ func constrainsNames(authority *x509.Certificate) bool {
 		len(authority.PermittedIPRanges)+len(authority.ExcludedIPRanges) > 0
 }
 
-// commonName returns the first of several, where Subject.CommonName is the last.
-func commonName(certificate *x509.Certificate) string {
+// CommonName returns the first of several, as libpq and PostgreSQL do. Subject.CommonName is the last.
+func CommonName(certificate *x509.Certificate) string {
 	for _, part := range certificate.Subject.Names {
 		if part.Type.Equal(asn1.ObjectIdentifier{2, 5, 4, 3}) {
 			name, _ := part.Value.(string)

@@ -78,12 +78,15 @@ func aliceWithTLS(t testing.TB) config.Access {
 	return access
 }
 
-func selfSigned(t testing.TB, name string) (certFile, keyFile string) {
+func selfSigned(t testing.TB, commonNames ...string) (certFile, keyFile string) {
 	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	template := &x509.Certificate{
-		Subject:     pkix.Name{CommonName: name},
 		IPAddresses: []net.IP{{127, 0, 0, 1}},
 		NotAfter:    time.Now().Add(time.Hour),
+	}
+	for _, name := range commonNames {
+		template.Subject.ExtraNames = append(template.Subject.ExtraNames,
+			pkix.AttributeTypeAndValue{Type: []int{2, 5, 4, 3}, Value: name})
 	}
 	write := func(kind string, der []byte) string {
 		path := filepath.Join(t.TempDir(), "file.pem")

@@ -127,6 +127,26 @@ func TestLoginByCertificateAlone(t *testing.T) {
 	wantCode(t, err, "28000", "requires a valid client certificate")
 }
 
+func TestTheFirstOfSeveralCommonNamesIsTheUser(t *testing.T) {
+	access := aliceWithTLS(t)
+	cert, key := selfSigned(t, "first", "last")
+	access.TLS.ClientCAFile = cert
+	access.Users = []config.User{{Name: "first", RequireCert: true}, {Name: "last", RequireCert: true}}
+	f := start(t, access, describe)
+	login := func(user string) error {
+		_, err := f.connect("user=" + user + " sslmode=require sslcert=" + cert + " sslkey=" + key)
+		return err
+	}
+	check(t, login("first"))
+	wantCode(t, login("last"), "28000", `is for "first"`)
+
+	t.Log("with a password too, the last one still does")
+	access.Users[0].Password, access.Users[1].Password = password, password
+	f.SetPolicy(must(NewPolicy(access)))
+	check(t, login("first"))
+	check(t, login("last"))
+}
+
 func TestBadPolicyNamesTheCause(t *testing.T) {
 	files := aliceWithTLS(t).TLS
 	for want, access := range map[string]config.Access{

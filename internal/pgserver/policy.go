@@ -12,6 +12,7 @@ import (
 	"github.com/xdg-go/scram"
 
 	"github.com/walproxy/walproxy/internal/config"
+	"github.com/walproxy/walproxy/internal/connstring"
 )
 
 // Policy says who may log in. It is immutable.
@@ -76,7 +77,12 @@ func (p *Policy) checkRules(user config.User, c *Conn) error {
 			Hint:    "Set sslcert and sslkey.",
 		}
 	}
-	if subject := chains[0][0].Subject.CommonName; subject != user.Name {
+	leaf := chains[0][0]
+	// Earlier releases went by the last of several common names, and always asked for a password too.
+	if !user.LogsInByCertificate() && leaf.Subject.CommonName == user.Name {
+		return nil
+	}
+	if subject := connstring.CommonName(leaf); subject != user.Name {
 		return Errorf(pgerrcode.InvalidAuthorizationSpecification,
 			`the client certificate is for "%s", not for user "%s"`, printable(subject), name)
 	}
