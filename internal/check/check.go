@@ -63,8 +63,9 @@ type inspection struct {
 	shown []status.Problem
 	// slots are the running proxy's.
 	slots []status.Slot
-	// group has the proxies of group.conninfo that answered.
-	group []lineage.Report
+	// group has the proxies of group.conninfo that answered, and silent counts the others.
+	group  []lineage.Report
+	silent int
 	// stored is zero until the proxy has first reached its upstream.
 	stored  wal.Layout
 	servers []*server

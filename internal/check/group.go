@@ -56,4 +56,5 @@ func checkGroup(ctx context.Context, in *inspection) {
 			slots[report.Slot] = host.String()
 		}
 	}
+	in.silent = len(members) - len(in.group)
 }

@@ -148,6 +148,9 @@ func judgeNamedSlot(in *inspection, wait consumerWait, name string) {
 	case state == slotMissing && isOnProxy, state == slotIdle && hasMoved:
 		stalls("%s names %s, which has moved to the proxy, where the primary cannot see it advance, %s",
 			standbySlots, name, forEver).fix("%s", replace)
+	case state == slotMissing && in.silent > 0: // as after a failover in which a proxy was lost too
+		stalls("%s names %s, which does not exist on the primary, %s", standbySlots, name, forEver).
+			fix("if it is the slot of a proxy that is down, start that proxy, or name another's slot in its place")
 	case state == slotMissing:
 		stalls("%s names %s, which does not exist on the primary, %s", standbySlots, name, forEver).
 			fix("take it out; or, if its standby is now behind the proxy, %s", replace)
@@ -159,14 +162,14 @@ func judgeNamedSlot(in *inspection, wait consumerWait, name string) {
 			"the consumers of failover slots will wait without end", standbySlots, name).fix("%s", replace)
 	case state == slotIdle:
 		in.warn("%s names %s, which is not in use, so the consumers of failover slots wait", standbySlots, name).
-			fix("start its standby or proxy, or take it out")
+			fix("start its standby or proxy, or name another's slot in its place")
 	}
 }
 
 // judgeWaitForProxy says what it means that the proxy's slot has advanced.
 func judgeWaitForProxy(in *inspection, wait consumerWait) {
 	own, rule := in.file.Upstream.Slot, in.file.SynchronousStandbyNames
-	switch named, need := wait.groupCover(in.group); {
+	switch named, need := wait.groupCover(in.group, in.silent); {
 	case rule != "":
 		in.ok("%s names the proxy's slot %s, so logical consumers wait for the proxy's quorum, %s",
 			standbySlots, own, rule)
@@ -188,16 +191,21 @@ func judgeWaitForProxy(in *inspection, wait consumerWait) {
 
 // groupCover counts the named slots of proxies that commits wait for, and how many there must be.
 // Under ANY k a handover goes on without k-1 proxies, and WAL that only those have is lost.
-func (w consumerWait) groupCover(group []lineage.Report) (named, need int) {
-	listed := 0
+// Commits may wait for a silent proxy, and a slot that no other proxy has may be its own.
+func (w consumerWait) groupCover(group []lineage.Report, silent int) (named, need int) {
+	listed, unclaimed := silent, len(w.named)
 	for _, proxy := range group {
+		isNamed := slices.Contains(w.named, proxy.Slot)
+		if isNamed {
+			unclaimed--
+		}
 		if !w.commitRule.Names(proxy.Name) {
 			continue
 		}
 		listed++
-		if slices.Contains(w.named, proxy.Slot) {
+		if isNamed {
 			named++
 		}
 	}
-	return named, min(listed, w.commitRule.Need())
+	return named + min(silent, unclaimed), min(listed, w.commitRule.Need())
 }

@@ -24,6 +24,7 @@ func TestEachStateOfSynchronizedStandbySlotsIsExplained(t *testing.T) {
 	for _, c := range []struct {
 		named, quorum             string
 		noConsumers, ahead, group bool
+		silent                    int // of the group's last proxies
 		want                      []string
 	}{
 		{noConsumers: true},
@@ -36,6 +37,9 @@ func TestEachStateOfSynchronizedStandbySlotsIsExplained(t *testing.T) {
 		{named: "p1", ahead: true, want: []string{"^warning .*acknowledged ahead"}},
 		{named: "p1", group: true, want: []string{"^warning .*of 1 of the group's .*at least 2"}},
 		{named: "p1 p2", group: true, want: []string{"^warning .*no quorum"}},
+		{named: "p1", group: true, silent: 2, want: []string{"^warning .*of 1 of the group's .*at least 2"}},
+		{named: "p1 p2", group: true, silent: 2, want: []string{"^warning .*no quorum"}},
+		{named: "p3 p1", group: true, silent: 1, want: []string{"^error .*p3.*start that proxy", "no quorum"}},
 		{named: "p2", group: true, want: []string{"^ok .*other proxies"}},
 		{named: "typo p1", quorum: "a", want: []string{"^error .*typo, which does not exist", sound}},
 		{named: "typo", noConsumers: true, want: []string{"^warning .*typo, which does not exist"}},
@@ -54,6 +58,7 @@ func TestEachStateOfSynchronizedStandbySlotsIsExplained(t *testing.T) {
 		}
 		if c.group {
 			in.group = []lineage.Report{{Name: "p1", Slot: "p1"}, {Name: "p2", Slot: "p2"}, {Name: "p3", Slot: "p3"}}
+			in.group, in.silent = in.group[:len(in.group)-c.silent], c.silent
 		}
 		judgeConsumerWait(in, consumerWait{
 			named: strings.Fields(c.named), states: states, hasConsumers: !c.noConsumers, commitRule: anyTwo,
