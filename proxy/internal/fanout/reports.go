@@ -105,6 +105,11 @@ func (c *Client) takeStatus(m protocol.Status) {
 	c.mu.Unlock()
 
 	c.updateQuorum()
+	// A base backup starts in WAL that may still be on its way here, and may never report
+	// again. That is no reason to move a slot forward, but an empty one must begin to keep WAL.
+	if c.Slot != nil && flush == 0 && m.Flush <= c.Start && c.Slot.KeptNothing() {
+		flush = m.Flush
+	}
 	if c.Slot != nil && flush != 0 {
 		if c.Timeline != state.Timeline {
 			fork, _ := c.Log.History().Shared(c.Timeline)

@@ -11,7 +11,8 @@ type Claim struct {
 	table *Table
 	slot  *slot
 	// xmins are the last that SetXmins was given.
-	xmins Xmins
+	xmins       Xmins
+	keptNothing bool
 }
 
 // Claim gives a slot to a connection, until Close.
@@ -30,11 +31,14 @@ func (t *Table) Claim(name string, by uint32) (*Claim, error) {
 	case s.owner != by:
 		return nil, errActive(s)
 	}
-	return &Claim{table: t, slot: s}, nil
+	return &Claim{table: t, slot: s, keptNothing: s.Restart == 0}, nil
 }
 
 // Name returns the slot's name.
 func (c *Claim) Name() string { return c.slot.Name }
+
+// KeptNothing reports that the slot kept no WAL when it was claimed.
+func (c *Claim) KeptNothing() bool { return c.keptNothing }
 
 // Close lets go of a durable slot. A temporary one stays with its connection.
 func (c *Claim) Close() {
