@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 
 	"github.com/jackc/pgerrcode"
 	"go.uber.org/zap"
@@ -77,12 +78,26 @@ func (s *session) dropSlot(ctx context.Context, command protocol.Command) error 
 			return s.complete(string(protocol.DropSlot))
 		}
 		if freed == nil || !command.Wait {
-			return err
+			return hintAtLogicalSlots(err)
 		}
 		select {
 		case <-freed:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
+	}
+}
+
+// hintAtLogicalSlots keeps a missing slot from passing for a dropped one.
+// Without a database, pg_recvlogical asks the proxy to drop a slot that is the upstream's.
+func hintAtLogicalSlots(err error) error {
+	var refusal *pgserver.Error
+	if !errors.As(err, &refusal) || refusal.Code != pgerrcode.UndefinedObject {
+		return err
+	}
+	return &pgserver.Error{
+		Code:    refusal.Code,
+		Message: refusal.Message,
+		Hint:    "walproxy looked only at its own slots. To drop a logical slot, connect with its database.",
 	}
 }

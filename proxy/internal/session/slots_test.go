@@ -1,7 +1,12 @@
 package session
 
 import (
+	"errors"
+	"strings"
 	"testing"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/walproxy/walproxy/internal/wal"
 	"github.com/walproxy/walproxy/protocol"
@@ -38,5 +43,16 @@ func TestAStartBeyondTheLogMakesAnEmptySlotKeepWAL(t *testing.T) {
 			t.Errorf("slot %q keeps WAL from %s, want %s", name, got, c.want)
 		}
 		stream.Close()
+	}
+}
+
+func TestDroppingAMissingSlotSaysWhereALogicalOneWouldBe(t *testing.T) {
+	f := fixture.New(t)
+	_, address := serve(f)
+	err := f.Dial(address, "pg_recvlogical").Exec(t.Context(), `DROP_REPLICATION_SLOT "changes"`).Close()
+	var refusal *pgconn.PgError
+	if !errors.As(err, &refusal) || refusal.Code != pgerrcode.UndefinedObject ||
+		refusal.Message != `replication slot "changes" does not exist` || !strings.Contains(refusal.Hint, "logical slot") {
+		t.Errorf("got %#v", err)
 	}
 }
