@@ -52,7 +52,8 @@ func TestDroppingAMissingSlotSaysWhereALogicalOneWouldBe(t *testing.T) {
 	err := f.Dial(address, "pg_recvlogical").Exec(t.Context(), `DROP_REPLICATION_SLOT "changes"`).Close()
 	var refusal *pgconn.PgError
 	if !errors.As(err, &refusal) || refusal.Code != pgerrcode.UndefinedObject ||
-		refusal.Message != `replication slot "changes" does not exist` || !strings.Contains(refusal.Hint, "logical slot") {
+		refusal.Message != `replication slot "changes" does not exist` ||
+		!strings.Contains(refusal.Hint, "logical slot") {
 		t.Errorf("got %#v", err)
 	}
 }
