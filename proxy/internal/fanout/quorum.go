@@ -14,8 +14,9 @@ type tally struct {
 	mu     sync.Mutex
 	counts *quorum.Tally
 	basis  basis
-	// announced is what the listeners last heard of. It is nil after a recount, which they may have seen.
-	announced *reach
+	// announced is what the listeners last heard of, unless they may have seen a recount since.
+	announced    reach
+	wasRecounted bool
 }
 
 // basis is all that can change a client's standing behind its back. Under another, everyone is counted again.
@@ -78,11 +79,9 @@ func (set *Clients) enter(c *Client) (isNews bool) {
 	t.counts.Set(c.serial, c.standing(t.basis.timeline))
 	var now reach
 	now.write, now.flush, now.apply, now.met = t.counts.Reached()
-	isNews = t.announced == nil || *t.announced != now
-	if t.announced == nil {
-		t.announced = new(reach)
-	}
-	*t.announced = now
+	isNews = t.wasRecounted || t.announced != now
+	t.announced = now
+	t.wasRecounted = false
 	return isNews
 }
 
@@ -107,7 +106,7 @@ func (set *Clients) recount(on basis) {
 	t := &set.tally
 	t.counts = quorum.NewTally(on.rule)
 	t.basis = on
-	t.announced = nil
+	t.wasRecounted = true
 	for _, c := range set.members.Load().synchronous {
 		t.counts.Set(c.serial, c.standing(on.timeline))
 	}
