@@ -148,12 +148,12 @@ func judgeNamedSlot(in *inspection, wait consumerWait, name string) {
 	case state == slotMissing && isOnProxy, state == slotIdle && hasMoved:
 		stalls("%s names %s, which has moved to the proxy, where the primary cannot see it advance, %s",
 			standbySlots, name, forEver).fix("%s", replace)
-	case state == slotMissing && in.silent > 0: // as after a failover in which a proxy was lost too
-		stalls("%s names %s, which does not exist on the primary, %s", standbySlots, name, forEver).
-			fix("if it is the slot of a proxy that is down, start that proxy, or name another's slot in its place")
 	case state == slotMissing:
-		stalls("%s names %s, which does not exist on the primary, %s", standbySlots, name, forEver).
-			fix("take it out; or, if its standby is now behind the proxy, %s", replace)
+		remedy := "take it out; or, if its standby is now behind the proxy, " + replace
+		if in.silent > 0 { // as after a failover in which a proxy was lost too
+			remedy = "if it is the slot of a proxy that is down, start that proxy, or name another's slot in its place"
+		}
+		stalls("%s names %s, which does not exist on the primary, %s", standbySlots, name, forEver).fix("%s", remedy)
 	case state != slotActive && state != slotIdle:
 		stalls("%s names %s, which is logical or invalidated, %s", standbySlots, name, forEver).
 			fix("take it out, or make it again as a physical slot")
