@@ -29,8 +29,7 @@ func TestTargetSessionAttrsChoosesAmongHosts(t *testing.T) {
 	requireCheck(bed, proxy.Daemon, nil, "warning +config .*target_session_attrs makes the proxy follow a standby")
 	ask := func(target string) {
 		proxy.Settings["upstream.conninfo"] = asking(target)
-		proxy.WriteConfig()
-		bed.Run("psql", "-X", "-h", proxy.DataDir, "-p", "5432", "-c", "RELOAD")
+		reloadBySocket(bed, proxy)
 		standby.CatchUp(primary)
 		dropStreams(primary, standby)
 	}

@@ -213,3 +213,11 @@ func runPromtool(bed *testbed.Bed, input string, args ...string) {
 }
 
 var compressed = testbed.Set("upstream.compression", "zstd")
+
+// reloadBySocket requires the proxy to take its Settings, and waits for the sessions that this ends.
+// It works when the settings in force keep the admin out.
+func reloadBySocket(bed *testbed.Bed, proxy *testbed.Proxy) {
+	bed.Helper()
+	proxy.WriteConfig()
+	bed.Run("psql", "-X", "-h", proxy.DataDir, "-p", "5432", "-c", "RELOAD")
+}

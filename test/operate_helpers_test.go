@@ -32,7 +32,7 @@ func (o *operated) scenario(t *testing.T, name string, run func()) {
 		settings := maps.Clone(o.proxy.Settings)
 		subtest.Cleanup(func() {
 			o.proxy.Settings = settings
-			o.reloadBySocket()
+			reloadBySocket(o.Bed, o.proxy)
 		})
 		run()
 	})
@@ -57,13 +57,6 @@ func (o *operated) reload(settings testbed.Settings) string {
 	maps.Copy(o.proxy.Settings, settings)
 	o.proxy.WriteConfig()
 	return o.psql("RELOAD")
-}
-
-// reloadBySocket works when the settings in force keep the admin out.
-func (o *operated) reloadBySocket() {
-	o.Helper()
-	o.proxy.WriteConfig()
-	o.Run("psql", "-X", "-h", o.proxy.DataDir, "-p", "5432", "-c", "RELOAD")
 }
 
 func (o *operated) awaitMetric(admin testbed.Port, series string, wanted func(float64) bool) {

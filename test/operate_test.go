@@ -182,7 +182,7 @@ func (o *operated) reloadCertificatesAndLimits() {
 	requireError(o.Bed, err, "53300", "max_connections is 1")
 	o.awaitMetric(o.proxy.Admin, "walproxy_logins_refused_total", moreThan(0))
 	delete(o.proxy.Settings, "limits.max_connections")
-	o.reloadBySocket()
+	reloadBySocket(o.Bed, o.proxy)
 }
 
 func (o *operated) reloadAPassword() {
@@ -216,7 +216,7 @@ func (o *operated) demoteAnAdmin() {
 	o.reload(testbed.Settings{"users": append(testbed.Users(), testbed.Users(testbed.Settings{"name": "boss"})...)})
 	requireError(o.Bed, open.Ask("SHOW CONFIG").Error, "42501", "no longer an admin")
 	o.proxy.Settings["users"] = operatorUsers(testbed.Password)
-	o.reloadBySocket()
+	reloadBySocket(o.Bed, o.proxy)
 }
 
 // surviveBrokenReloads pairs each mistake with a new password, which must not take effect.

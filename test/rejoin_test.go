@@ -28,8 +28,7 @@ func requireInFiles(bed *testbed.Bed, pattern, text string) {
 
 func pointAt(bed *testbed.Bed, proxy *testbed.Proxy, hosts ...testbed.Endpoint) {
 	proxy.Settings["upstream.conninfo"] = testbed.MultiHostConninfo(hosts)
-	proxy.WriteConfig()
-	bed.Run("psql", "-X", "-h", proxy.DataDir, "-p", "5432", "-c", "RELOAD")
+	reloadBySocket(bed, proxy)
 }
 
 func TestARestoreToBeforeTheOldestWALHaltsAndIsThenFollowed(t *testing.T) {

@@ -43,8 +43,7 @@ func TestEverySessionIsListedAndCanBeEnded(t *testing.T) {
 			users = append(users, guest)
 		}
 		proxy.Settings["users"] = users
-		proxy.WriteConfig()
-		bed.Run("psql", "-X", "-h", proxy.DataDir, "-p", "5432", "-c", "RELOAD")
+		reloadBySocket(bed, proxy)
 	}
 	requireListed := func(states ...string) {
 		t.Helper()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -33,14 +34,24 @@ func cacheOver(dir disk.Dir, text string, timeout time.Duration) *Cache {
 	return newCache(nil, newRestoreCommand(shell{text, timeout, dir}), zap.NewNop())
 }
 
+func readPID(t *testing.T, pidFile string) int {
+	t.Helper()
+	text, err := os.ReadFile(pidFile)
+	must(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	must(t, err)
+	return pid
+}
+
+func hasEnded(pid int) bool {
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	return err != nil || strings.Contains(string(stat), ") Z ")
+}
+
 func awaitEnd(t *testing.T, pidFile string) {
 	t.Helper()
-	pid, err := os.ReadFile(pidFile)
-	must(t, err)
-	testbed.New(t).Until("the child to end", func() bool {
-		stat, err := os.ReadFile("/proc/" + strings.TrimSpace(string(pid)) + "/stat")
-		return err != nil || strings.Contains(string(stat), ") Z ")
-	})
+	pid := readPID(t, pidFile)
+	testbed.New(t).Until("the child to end", func() bool { return hasEnded(pid) })
 }
 
 func TestRestoreCommandRunsOnceForEachSegmentAndTwoAtATime(t *testing.T) {

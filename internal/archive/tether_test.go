@@ -1,9 +1,6 @@
 package archive
 
 import (
-	"os"
-	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -24,12 +21,8 @@ func leaveChild(t *testing.T, in *tether, wrapper string) (pidFile string) {
 // wantAlive stops the process afterwards.
 func wantAlive(t *testing.T, pidFile string) {
 	t.Helper()
-	text, err := os.ReadFile(pidFile)
-	must(t, err)
-	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	must(t, err)
-	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	if err != nil || strings.Contains(string(stat), ") Z ") {
+	pid := readPID(t, pidFile)
+	if hasEnded(pid) {
 		t.Fatal("the process was killed")
 	}
 	must(t, syscall.Kill(pid, syscall.SIGKILL))
